@@ -1,0 +1,4 @@
+from sentinel_cls.cli import main
+
+if __name__ == "__main__":
+    main()

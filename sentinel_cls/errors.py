@@ -1,0 +1,41 @@
+"""Errors that a user can put right. Each message names the cause and the fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class SentinelError(Exception):
+    """The base of all errors raised on purpose. The command line exits with 2 on these."""
+
+
+class ConfigError(SentinelError):
+    """A setting or pipeline file is wrong."""
+
+
+class ImageryError(SentinelError):
+    """An image cannot be read, or cannot be understood without being told more."""
+
+
+class LabelError(SentinelError):
+    """Labels are missing, contradictory or cannot be split."""
+
+
+class StoreError(SentinelError):
+    """A cache, run, checkpoint or model is missing, damaged or too new."""
+
+
+class TrainingError(SentinelError):
+    """Training cannot start or cannot go on."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or nothing when none is near."""
+    nearest = get_close_matches(word, list(known), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def some(items: Iterable[object], most: int = 8) -> str:
+    """The first few items, for a message."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

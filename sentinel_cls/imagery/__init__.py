@@ -1,0 +1,1 @@
+"""Any file -> named bands of reflectance, with georeferencing. No torch."""

@@ -1,0 +1,87 @@
+"""Where pixels lie on the ground."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from affine import Affine
+from rasterio.warp import transform as reproject
+
+WGS84 = "EPSG:4326"
+_EARTH_RADIUS = 6_371_000
+
+
+class Window(NamedTuple):
+    row: int
+    column: int
+    height: int
+    width: int
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.row, self.row + self.height), slice(self.column, self.column + self.width)
+
+
+@dataclass(frozen=True)
+class Grid:
+    height: int
+    width: int
+    crs: str | None = None
+    transform: Affine | None = None
+
+    @property
+    def whole(self) -> Window:
+        return Window(0, 0, self.height, self.width)
+
+    @property
+    def georeferenced(self) -> bool:
+        return self.crs is not None and self.transform is not None
+
+    def to_map(self, column: float, row: float) -> tuple[float, float]:
+        assert self.transform is not None
+        a, b, c, d, e, f = self.transform[:6]
+        return a * column + b * row + c, d * column + e * row + f
+
+    def corners(self, window: Window) -> list[tuple[float, float]]:
+        """Clockwise from the top left, in the grid's CRS."""
+        top, left = window.row, window.column
+        bottom, right = top + window.height, left + window.width
+        ring = ((left, top), (right, top), (right, bottom), (left, bottom))
+        return [self.to_map(*corner) for corner in ring]
+
+    def pixel_metres(self) -> tuple[float, float]:
+        """The height and width on the ground of a pixel in the middle."""
+        assert self.crs is not None
+        middle = self.corners(Window(self.height // 2, self.width // 2, 1, 1))
+        height, width = side_metres(to_lonlat(self.crs, np.array([middle])))[0]
+        return float(height), float(width)
+
+
+def convert(source: str, target: str, points: np.ndarray) -> np.ndarray:
+    """Reproject an array whose last axis is (x, y)."""
+    if source == target or not points.size:
+        return points
+    x, y = reproject(source, target, points[..., 0].ravel(), points[..., 1].ravel())
+    return np.stack([x, y], axis=-1).reshape(points.shape)
+
+
+def to_lonlat(crs: str, corners: np.ndarray) -> np.ndarray:
+    """Footprints (n, 4, 2) in degrees, each kept in one piece across the antimeridian."""
+    degrees = convert(crs, WGS84, corners).copy()
+    first = degrees[:, :1, 0]
+    degrees[..., 0] -= 360 * np.round((degrees[..., 0] - first) / 360)
+    return degrees
+
+
+def side_metres(footprints: np.ndarray) -> np.ndarray:
+    """The height and width (n, 2) of footprints in degrees."""
+    sides = footprints[:, [3, 1]] - footprints[:, :1]
+    east = sides[..., 0] * np.cos(np.radians(footprints[:, :1, 1]))
+    return np.hypot(east, sides[..., 1]) * math.radians(1) * _EARTH_RADIUS
+
+
+def pixels_across(metres: float, pixel_metres: float, preferred: int) -> int:
+    """How many pixels cover a distance. Within 2% of `preferred`, resampling would only blur."""
+    pixels = metres / pixel_metres
+    return preferred if abs(pixels / preferred - 1) < 0.02 else max(1, round(pixels))

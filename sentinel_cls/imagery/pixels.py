@@ -1,0 +1,63 @@
+"""Chips of reflectance: resized, packed into 16 bits, and shown. Shared by every stage."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sentinel_cls.imagery.bands import RGB
+
+MAX_CHIP_SIDE = 4096
+
+# code = reflectance * STEPS - SHIFT. This holds every digital number exactly (-0.27 to 6.27),
+# and is signed because torch has few operations on uint16.
+STEPS, SHIFT, NODATA = 10_000, 30_000, -32768
+
+FALSE_COLOUR = ("B08", "B04", "B03")
+
+
+def encode(reflectance: np.ndarray) -> np.ndarray:
+    codes = np.rint(reflectance * np.float32(STEPS))
+    codes -= SHIFT
+    np.clip(codes, NODATA + 1, 32767, out=codes)
+    return np.fmax(codes, NODATA, out=codes).astype(np.int16)  # fmax replaces NaN
+
+
+def decode(codes: np.ndarray) -> np.ndarray:
+    reflectance = (codes.astype(np.float32) + SHIFT) / np.float32(STEPS)
+    reflectance[codes == NODATA] = np.nan
+    return reflectance
+
+
+def resize(chip: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Average (bands, rows, columns) over each new pixel's area, leaving nodata out."""
+    if chip.shape[1:] == (height, width):
+        return chip
+    # Band by band: OpenCV's area filter fails above four channels.
+    return np.stack([_resize_band(band, height, width) for band in chip])
+
+
+def _resize_band(band: np.ndarray, height: int, width: int) -> np.ndarray:
+    missing = np.isnan(band)
+    if not missing.any():
+        return _area_mean(band, height, width)
+    total = _area_mean(np.where(missing, np.float32(0), band), height, width)
+    share = _area_mean((~missing).astype(np.float32), height, width)
+    return np.divide(total, share, out=np.full_like(total, np.nan), where=share > 0.01)
+
+
+def _area_mean(band: np.ndarray, height: int, width: int) -> np.ndarray:
+    import cv2
+
+    if (height < band.shape[0]) != (width < band.shape[1]):
+        # OpenCV only approximates the area when one axis shrinks and the other grows.
+        band = cv2.resize(band, (band.shape[1], height), interpolation=cv2.INTER_AREA)
+    return cv2.resize(band, (width, height), interpolation=cv2.INTER_AREA)
+
+
+def colour(reflectance: np.ndarray, bands: Sequence[str], shown: Sequence[str] = RGB) -> np.ndarray:
+    """An 8-bit picture (height, width, 3). The stretch is fixed, so that chips can be compared."""
+    if not set(shown) <= set(bands):
+        shown = (*bands[::-1], *bands, *bands)[:3]
+    white = np.array([0.28 if band in RGB else 0.5 for band in shown], np.float32)
+    layers = reflectance[[list(bands).index(band) for band in shown]].transpose(1, 2, 0)
+    return (255 * np.nan_to_num(layers / white).clip(0, 1) ** 0.8).astype(np.uint8)

@@ -1,0 +1,317 @@
+"""The one reader: any supported image as named bands of reflectance on one grid."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from affine import Affine
+from rasterio.crs import CRS
+
+from sentinel_cls.errors import ImageryError
+from sentinel_cls.imagery import pixels, radiometry
+from sentinel_cls.imagery.band_order import choose_order, named_order
+from sentinel_cls.imagery.bands import OTHER, SCL, band_name, parse_bands, spectral
+from sentinel_cls.imagery.grid import Grid, Window
+from sentinel_cls.imagery.notes import Note, Teller
+from sentinel_cls.imagery.options import Habit, ReadOptions
+from sentinel_cls.imagery.products import Member, locate
+from sentinel_cls.imagery.radiometry import Radiometry
+from sentinel_cls.imagery.rasters import Raster, open_raster
+
+MAX_READ_BYTES = 8 * 2**30
+_CLOUD_CLASSES = (3, 8, 9, 10)  # shadow, cloud, dense cloud, cirrus
+
+
+@dataclass(frozen=True)
+class _Layer:
+    raster: Raster
+    index: int
+    member: Member
+
+
+class Scene:
+    """An open image, from a chip to a whole tile. Close it, or use `with`."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.path = path
+        self.notes: list[Note] = []
+        self._rasters: list[Raster] = []
+        self._layers: dict[str, _Layer] = {}
+        try:
+            with _blaming(path):
+                product = locate(path)
+                samples, unnamed = self._open(product.members, options)
+                self.bands = spectral(self._layers)
+                self.grid = self._finest_grid()
+                self._calibrate(product.xml, samples, unnamed, options)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for raster in self._rasters:
+            raster.close()
+
+    def read(self, window: Window | None = None, bands: Sequence[str] | None = None) -> np.ndarray:
+        """Reflectance as float32 (bands, height, width): NaN at nodata and beyond the edges."""
+        window, bands = window or self.grid.whole, bands or self.bands
+        self.require(bands)
+        with _blaming(self.path):
+            if 4 * len(bands) * window.height * window.width > MAX_READ_BYTES:
+                raise ImageryError(
+                    f"{len(bands)} bands of {window.width} x {window.height} px need over 8 GB. "
+                    "Read a part, with window=(row, column, height, width)."
+                )
+            if len(self._rasters) == 1:
+                return self._reflectance(bands, window)
+            reflectance = np.empty((len(bands), window.height, window.width), np.float32)
+            for place, band in enumerate(bands):
+                reflectance[place] = self._reflectance([band], window)[0]
+            return reflectance
+
+    def read_chip(
+        self, bands: Sequence[str], size: int, window: Window | None = None
+    ) -> np.ndarray:
+        """A square chip, as ingest and prediction both make it."""
+        window = window or self.grid.whole
+        if max(window.height, window.width) > pixels.MAX_CHIP_SIDE:
+            raise ImageryError(
+                f"{self.path}: at {window.width} x {window.height} px it is a scene; chips have at "
+                f"most {pixels.MAX_CHIP_SIDE} px a side. Label a scene with points or polygons, "
+                "and map it with --out map.tif."
+            )
+        return pixels.resize(self.read(window, bands), size, size)
+
+    def require(self, bands: Sequence[str]) -> None:
+        if missing := [band for band in bands if band not in self._layers]:
+            raise ImageryError(
+                f"{self.path}: it lacks {' '.join(missing)}; it has {' '.join(self.bands)}. "
+                "Use imagery with those bands, or do without them through data.keep_bands."
+            )
+
+    def clouds(self, window: Window | None = None) -> np.ndarray | None:
+        """1 under cloud or its shadow, 0 where clear, NaN at nodata. None without an SCL layer."""
+        if SCL not in self._layers:
+            return None
+        layer = self._layers[SCL]
+        with _blaming(self.path):
+            source = _Placement(self.grid, layer.raster.header.grid, window or self.grid.whole)
+            classes = layer.raster.read([layer.index], source.window)
+            cloudy = np.where(classes > 0, np.isin(classes, _CLOUD_CLASSES), np.float32("nan"))
+            return source.spread(cloudy)[0]
+
+    def _reflectance(self, bands: Sequence[str], window: Window) -> np.ndarray:
+        layers = [self._layers[band] for band in bands]
+        raster = layers[0].raster
+        source = _Placement(self.grid, raster.header.grid, window)
+        raw = raster.read([layer.index for layer in layers], source.window)
+        scaling = [self._scaling[band] for band in bands]
+        return source.spread(radiometry.to_reflectance(raw, scaling, raster.header.nodata))
+
+    def _open(
+        self, members: list[Member], options: ReadOptions
+    ) -> tuple[dict[str, np.ndarray], tuple[str, ...] | None]:
+        """Name every layer. Returns each band's sampled values, and the order if it was assumed."""
+        samples, unnamed = {}, None
+        for member in members:
+            raster = open_raster(member.location)
+            self._rasters.append(raster)
+            header, sample = raster.header, raster.sample()
+            if member.band and len(header.names) > 1:
+                raise ImageryError(
+                    f"{member.path.name} is named as one band but has {len(header.names)} layers. "
+                    "Name the file itself, not its folder."
+                )
+            names = _best_names(member, header.names)
+            if member.band:
+                order: tuple[str, ...] = (member.band,)
+            else:
+                usual = options.usual.order if options.usual else None
+                order, self.notes = choose_order(names, sample, options.bands, usual)
+                unnamed = None if named_order(names) else order
+            valid = radiometry.valid_pixels(sample, header.nodata)
+            values = np.where(valid, sample, np.float32("nan")).reshape(len(sample), -1)
+            for index, band in enumerate(order):
+                if band != OTHER:
+                    self._layers[band] = _Layer(raster, index, member)
+                    samples[band] = values[index]
+        if members[0].band:
+            self.notes = [Note("One file per band, named by its file name or STAC item")]
+        return samples, unnamed
+
+    def _finest_grid(self) -> Grid:
+        grids = [self._layers[band].raster.header.grid for band in self.bands]
+        if len(self._rasters) > 1 and len({(grid.crs, not grid.transform) for grid in grids}) > 1:
+            raise ImageryError("its band files differ in CRS. Reproject them to one.")
+        return min(grids, key=_pixel_area) if len(self._rasters) > 1 else grids[0]
+
+    def _calibrate(
+        self,
+        xml: dict[str, Radiometry],
+        samples: dict[str, np.ndarray],
+        unnamed: tuple[str, ...] | None,
+        options: ReadOptions,
+    ) -> None:
+        """Settle scale and offset, together for the bands about which the same is claimed."""
+        groups: dict[tuple[Radiometry | None, np.dtype], dict[str, np.ndarray]] = {}
+        claims: dict[Raster, list[Radiometry | None]] = {}
+        for band in self.bands:
+            layer = self._layers[band]
+            if layer.raster not in claims:
+                claims[layer.raster] = _claims(layer.member, layer.raster)
+            claim = xml.get(band) or claims[layer.raster][layer.index]
+            groups.setdefault((claim, layer.raster.header.dtype), {})[band] = samples[band]
+        self._scaling: dict[str, Radiometry] = {}
+        for (claim, dtype), sample in groups.items():
+            sample = _same_length(sample)
+            scaling, found, notes = options.settle(claim, sample, dtype)
+            self._scaling |= dict.fromkeys(sample, scaling)
+            self.notes += [Note(f"Reflectance = {scaling}, from {scaling.evidence}"), *notes]
+            self.habit = Habit(unnamed, dtype.name, found, scaling.scale, scaling.offset)
+
+
+def _same_length(sample: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Band files of different sizes give samples of different lengths; pixels are compared."""
+    shortest = min(map(len, sample.values()))
+    return {
+        band: values[np.arange(shortest) * len(values) // shortest]
+        if len(values) > shortest
+        else values
+        for band, values in sample.items()
+    }
+
+
+def _best_names(member: Member, names: tuple[str | None, ...]) -> tuple[str | None, ...]:
+    if member.band or (any(names) and named_order(names)):
+        return names
+    if member.asset and len(member.asset.names) == len(names) and spectral(member.asset.names):
+        return member.asset.names
+    return (band_name(member.path.stem),) if len(names) == 1 else names
+
+
+def _claims(member: Member, raster: Raster) -> list[Radiometry | None]:
+    """The best evidence short of product XML, for each layer of a file."""
+    header = raster.header
+    count = len(header.names)
+    by_item = member.asset.claims if member.asset else (None,)
+    by_name = radiometry.from_name(member.path)
+    claims = []
+    for index in range(count):
+        gain, bias = header.gains.get(index, 1.0), header.biases.get(index, 0.0)
+        by_tags = radiometry.from_tags(gain, bias, header.tags)
+        if by_tags and by_name and not by_tags.offset and by_tags.scale == by_name.scale:
+            by_tags = by_name if gain != 1 else by_tags  # a lone scale tag tells no offset
+        claims.append(by_item[index if len(by_item) == count else 0] or by_tags or by_name)
+    return claims
+
+
+def _pixel_area(grid: Grid) -> float:
+    return abs(grid.transform.determinant) if grid.transform else 1 / (grid.height * grid.width)
+
+
+class _Placement:
+    """Which pixel of a file lies under the centre of each pixel of a window on the scene's grid.
+
+    Nearest-pixel lookup keeps nodata sharp, and makes a window equal to that part of the whole.
+    """
+
+    def __init__(self, scene: Grid, file: Grid, window: Window) -> None:
+        self.window, self.lookup = window, None
+        inside = (
+            min(window.row, window.column) >= 0
+            and window.row + window.height <= scene.height
+            and window.column + window.width <= scene.width
+        )
+        if inside and (file is scene or file == scene):
+            return
+        if scene.transform and file.transform:
+            to_file = ~file.transform * scene.transform
+        else:
+            to_file = Affine.scale(file.width / scene.width, file.height / scene.height)
+        if abs(to_file.b) + abs(to_file.d) > 1e-6:
+            raise ImageryError("its band files are rotated against each other. Reproject them.")
+        rows = (np.arange(window.height) + window.row + 0.5) * to_file.e + to_file.f
+        columns = (np.arange(window.width) + window.column + 0.5) * to_file.a + to_file.c
+        self.outside = (rows < 0) | (rows >= file.height), (columns < 0) | (columns >= file.width)
+        rows = rows.clip(0, file.height - 1).astype(int)
+        columns = columns.clip(0, file.width - 1).astype(int)
+        top, left = int(rows.min()), int(columns.min())
+        self.window = Window(top, left, int(rows.max()) - top + 1, int(columns.max()) - left + 1)
+        self.lookup = rows - top, columns - left
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        if self.lookup is None:
+            return values
+        values = values.take(self.lookup[1], axis=2).take(self.lookup[0], axis=1)
+        values[:, self.outside[0]] = np.nan
+        values[:, :, self.outside[1]] = np.nan
+        return values
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """Name the image in every error. Decoders raise all sorts for a damaged file."""
+    try:
+        yield
+    except ImageryError as error:
+        raise ImageryError(f"{path}: {error}") from error
+    except Exception as error:
+        cause = error.__cause__ or error
+        raise ImageryError(
+            f"{path}: it cannot be read ({str(cause) or type(cause).__name__}). "
+            "If it is damaged, download or export it again."
+        ) from error
+
+
+def cloud_share(clouds: np.ndarray | None) -> float | None:
+    return None if clouds is None or np.isnan(clouds).all() else float(np.nanmean(clouds))
+
+
+@dataclass(frozen=True)
+class Image:
+    reflectance: np.ndarray  # float32 (bands, height, width), NaN where there is no data
+    bands: tuple[str, ...]  # always in ESA order
+    crs: CRS | None
+    transform: Affine | None
+    cloud_share: float | None  # known only where there is an SCL layer
+    notes: tuple[str, ...]  # what was assumed, and why
+
+
+_teller = Teller()
+
+
+def read(
+    path: str | os.PathLike[str],
+    bands: Sequence[str] | str | None = None,
+    *,
+    scale: float | None = None,
+    offset: float | None = None,
+    window: tuple[int, int, int, int] | None = None,
+) -> Image:
+    """Read an image as reflectance.
+
+    `bands`, `scale` and `offset` mean what data.bands, data.scale and data.offset do.
+    `window` is (row, column, height, width), in pixels of the finest band.
+    """
+    order = parse_bands(bands, "bands") if bands else None
+    with Scene(Path(path).expanduser(), ReadOptions(order, scale, offset)) as scene:
+        _teller.tell(path, scene.notes)
+        area, grid = Window(*window) if window else scene.grid.whole, scene.grid
+        return Image(
+            scene.read(area),
+            scene.bands,
+            CRS.from_user_input(grid.crs) if grid.crs else None,
+            grid.transform * Affine.translation(area.column, area.row) if grid.transform else None,
+            cloud_share(scene.clouds(area)),
+            tuple(note.text for note in scene.notes),
+        )

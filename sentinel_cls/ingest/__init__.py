@@ -1,0 +1,1 @@
+"""Imagery and labels -> one cache of chips, with splits. No torch."""

@@ -1,0 +1,165 @@
+"""Files -> rows of the cache's array, in parallel. Each worker writes its own rows."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from sentinel_cls import console
+from sentinel_cls.config import DataConfig
+from sentinel_cls.errors import ImageryError
+from sentinel_cls.imagery import pixels
+from sentinel_cls.imagery.bands import CIRRUS, spectral
+from sentinel_cls.imagery.grid import Grid, Window
+from sentinel_cls.imagery.notes import Note
+from sentinel_cls.imagery.options import Habit, ReadOptions
+from sentinel_cls.imagery.scene import Scene, cloud_share
+from sentinel_cls.ingest.array_file import ArrayFile
+from sentinel_cls.ingest.cache import chip_digest
+from sentinel_cls.ingest.samples import Labelled, Sample, Skip
+from sentinel_cls.workers import cores, map_ahead, process_pool
+
+LARGEST_DEFAULT_SIZE = 256
+_PILOT_FILES = 48
+_WORTH_PROCESSES = 2e8  # values to decode: starting workers takes about half a second
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that decides a chip's pixels, besides its file."""
+
+    options: ReadOptions
+    bands: tuple[str, ...]
+    size: int
+
+
+class Decoded(NamedTuple):
+    digest: str
+    moments: np.ndarray
+    shape: tuple[int, int]
+    crs: str | None
+    corners: Sequence[tuple[float, float]] | None
+    cloud: float | None
+    habit: Habit
+    notes: tuple[Note, ...]
+
+
+Job = tuple[int, Path, Window | None]  # the row to write, and what to write there
+
+
+def make_plan(labelled: Labelled, data: DataConfig) -> Plan | None:
+    """Learn from a few files what the set is like. None if no file at all can be read."""
+    options = ReadOptions(data.bands, data.scale, data.offset)
+    paths = list(dict.fromkeys(sample.path for sample in labelled.samples))
+    pilot = paths[:: -(-len(paths) // _PILOT_FILES) or 1]
+    # If the whole pilot is unreadable, the first readable file will do.
+    scenes = list(_readable(pilot, options)) or [
+        *filter(None, [next(_readable(paths, options), None)])
+    ]
+    if not scenes:
+        return None
+    band_sets = Counter(scene.bands for scene in scenes)
+    bands = band_sets.most_common(1)[0][0]
+    if (without := tuple(band for band in bands if band != CIRRUS)) in band_sets:
+        bands = without  # L1C and L2A in one set
+    sides = Counter(max(scene.grid.height, scene.grid.width) for scene in scenes)
+    size = labelled.size or data.size or min(sides.most_common(1)[0][0], LARGEST_DEFAULT_SIZE)
+    # A file that doubts its own offset has no say in the habit.
+    sure = [scene for scene in scenes if not any(note.warning for note in scene.notes)] or scenes
+    habit = Counter(scene.habit for scene in sure).most_common(1)[0][0]
+    return Plan(replace(options, usual=habit), spectral(data.keep_bands or bands), size)
+
+
+def _readable(paths: list[Path], options: ReadOptions) -> Iterator["_Seen"]:
+    for path in paths:
+        with suppress(ImageryError), Scene(path, options) as scene:
+            yield _Seen(scene.bands, scene.grid, scene.habit, scene.notes)
+
+
+class _Seen(NamedTuple):
+    bands: tuple[str, ...]
+    grid: Grid
+    habit: Habit
+    notes: list[Note]
+
+
+def decode_all(jobs: list[Job], plan: Plan, array: ArrayFile) -> Iterator[Decoded | str]:
+    """For each job in order, what was found, or why it failed."""
+    values = len(jobs) * max(len(plan.bands), 10) * plan.size**2
+    parallel = cores() > 1 and values > _WORTH_PROCESSES
+    # Small chips spend their time in Python, where threads only get in each other's way.
+    workers = min(cores(), 16) if parallel or plan.size > 128 else 1
+    step = max(1, min(256, len(jobs) // (4 * workers)))
+    batches = [jobs[start : start + step] for start in range(0, len(jobs), step)]
+    with (
+        process_pool(workers) if parallel else ThreadPoolExecutor(workers) as pool,
+        console.progress("Reading", len(jobs)) as advance,
+    ):
+        for results in map_ahead(pool, partial(_decode_batch, plan, array), batches, 4 * workers):
+            advance(len(results))
+            yield from results
+
+
+def _decode_batch(plan: Plan, array: ArrayFile, jobs: list[Job]) -> list[Decoded | str]:
+    results: list[Decoded | str] = []
+    with array.writer() as write:
+        for path, group in groupby(jobs, key=lambda job: job[1]):
+            chips = list(group)
+            end = len(results) + len(chips)
+            try:
+                with Scene(path, plan.options) as scene:
+                    for row, _, window in chips:
+                        codes, decoded = _decode(scene, window or scene.grid.whole, plan)
+                        write(row, codes)
+                        results.append(decoded)
+            except ImageryError as error:
+                results += [str(error).removeprefix(f"{path}: ")] * (end - len(results))
+    return results
+
+
+def _decode(scene: Scene, window: Window, plan: Plan) -> tuple[np.ndarray, Decoded]:
+    chip = scene.read_chip(plan.bands, plan.size, window)
+    codes = pixels.encode(chip)
+    notes, grid = scene.notes, scene.grid
+    if scene.bands != plan.bands:
+        unused = " ".join(band for band in scene.bands if band not in plan.bands)
+        notes = [*notes, Note(f"Not cached: {unused} (data.keep_bands)")]
+    return codes, Decoded(
+        chip_digest(codes),
+        _moments(chip),
+        (window.height, window.width),
+        grid.crs,
+        grid.corners(window) if grid.georeferenced else None,
+        cloud_share(scene.clouds(window)),
+        scene.habit,
+        tuple(notes),
+    )
+
+
+def _moments(chip: np.ndarray) -> np.ndarray:
+    values = chip.reshape(len(chip), -1)
+    moments = np.empty((3, len(chip)), np.float32)
+    moments[0], moments[1] = values.shape[1], values.sum(axis=1)
+    if np.isnan(moments[1]).any():
+        moments[0] = np.count_nonzero(~np.isnan(values), axis=1)
+        values = np.nan_to_num(values)
+        moments[1] = values.sum(axis=1)
+    moments[2] = np.vecdot(values, values)
+    moments[1:] /= np.maximum(moments[0], 1)
+    return moments.T
+
+
+def refusals(samples: list[Sample], options: ReadOptions) -> Iterator[Skip]:
+    """Why each file cannot be opened."""
+    for path in dict.fromkeys(sample.path for sample in samples):
+        try:
+            Scene(path, options).close()
+        except ImageryError as error:
+            yield Skip(str(path), str(error).removeprefix(f"{path}: "), True)

@@ -1,0 +1,52 @@
+"""What every kind of label comes down to: a list of chips to read, and a list of what is not."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from sentinel_cls.errors import LabelError
+from sentinel_cls.imagery.grid import Window
+from sentinel_cls.imagery.notes import Note
+
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
+    **dict.fromkeys(("test", "testing", "holdout"), "test"),
+}
+
+
+class Sample(NamedTuple):
+    path: Path
+    class_name: str
+    label: int
+    split: str = ""
+    group: str = ""
+    window: Window | None = None  # set where the chip is a part of a scene
+
+
+class Skip(NamedTuple):
+    """Something that is left out. A fault stops the ingest, unless data.skip_bad is set."""
+
+    name: str
+    reason: str
+    fault: bool
+
+
+@dataclass
+class Labelled:
+    samples: list[Sample]
+    positive: tuple[str, ...]  # the names of the positive classes
+    skips: list[Skip] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    size: int | None = None  # set where the chips are cut from scenes
+
+
+def split_word(text: str) -> str | None:
+    return _SPLIT_WORDS.get(text.strip().lower())
+
+
+def parse_split(text: str, where: str) -> str:
+    split = split_word(text)
+    if text and not split:
+        raise LabelError(f"{where}: the split {text!r} is unknown. Write train, val or test.")
+    return split or ""

@@ -1,0 +1,118 @@
+"""How anything is put on disk: whole or not at all, versioned, and safe to open in a spreadsheet."""
+
+import csv
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from sentinel_cls.errors import StoreError
+
+# Marks a folder that we wrote, so that it is never taken for the user's imagery.
+OUTPUT_MARKER = ".sentinel-cls"
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+def output_folder(path: Path) -> Path:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        (path / OUTPUT_MARKER).touch()
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write to {path}: {error.strerror}. Choose another place with --workdir."
+        ) from error
+    return path
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary name for a file or folder, which becomes `path` only on success."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        _remove(partial)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    elif path.exists():
+        path.unlink()
+
+
+def remove_partials(folder: Path) -> None:
+    """Remove what killed processes left. The caller holds the folder's lock."""
+    for partial in folder.glob(".partial-*"):
+        _remove(partial)
+
+
+def read_text(path: Path) -> str:
+    """A user's text file, in whichever encoding their editor or spreadsheet chose."""
+    data = path.read_bytes()
+    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        return data.decode("utf-16", errors="replace")
+    if data[:200].count(0) > len(data[:200]) // 4:
+        return data.decode("utf-16-le" if data[0] else "utf-16-be", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: Path, content: object) -> None:
+    write_text(path, json.dumps(content, indent=1, default=os.fspath))
+
+
+def check_format(found: object, supported: int, path: Path) -> None:
+    if not isinstance(found, int):
+        raise StoreError(f"{path} was not written by sentinel_cls: it has no format version.")
+    if found > supported:
+        raise StoreError(
+            f"{path} has format {found}, and this release reads up to {supported}. "
+            "Upgrade sentinel_cls to open it."
+        )
+
+
+def digest(*parts: object) -> str:
+    """A short, stable name for anything that JSON can hold."""
+    return xxhash.xxh3_64_hexdigest(json.dumps(parts, sort_keys=True, default=str).encode())
+
+
+def as_text(cell: object) -> object:
+    """Keep a spreadsheet from running a name as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with (
+        atomic(path) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows(map(as_text, row) for row in rows)
+
+
+def read_csv(path: Path) -> list[dict[str, Any]]:
+    """Read back what `write_csv` wrote."""
+    with path.open(newline="", encoding="utf-8", errors="surrogateescape") as file:
+        rows = csv.reader(file)
+        header = next(rows, [])
+        return [
+            {name: cell.removeprefix("'") for name, cell in zip(header, row, strict=True)}
+            for row in rows
+        ]

@@ -1,0 +1,59 @@
+"""Pools of worker processes that are safe in scripts and notebooks, and die with their parent."""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
+from typing import TypeVar
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def process_pool(size: int) -> Executor:
+    # GDAL handles do not survive a fork, and spawn would run an unguarded script again.
+    from loky import ProcessPoolExecutor
+
+    single_threaded = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    return ProcessPoolExecutor(
+        size, initializer=exit_with_parent, initargs=(os.getpid(),), env=single_threaded
+    )
+
+
+def exit_with_parent(parent: int) -> None:
+    """End this process when `parent` is gone, even if it was killed outright."""
+    import psutil
+
+    process = psutil.Process(parent)
+
+    def watch() -> None:
+        try:
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def map_ahead(
+    pool: Executor, work: Callable[[Job], Result], jobs: Iterable[Job], ahead: int
+) -> Iterator[Result]:
+    """Like `pool.map`, with no more than `ahead` results waiting, so that memory stays bounded."""
+    pending: deque[Future[Result]] = deque()
+    try:
+        for job in jobs:
+            pending.append(pool.submit(work, job))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()

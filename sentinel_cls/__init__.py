@@ -13,13 +13,13 @@ os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from sentinel_cls.settings import load_config
     from sentinel_cls.errors import SentinelError
     from sentinel_cls.evaluate.stage import run_evaluate
     from sentinel_cls.export.stage import run_export
     from sentinel_cls.imagery.scene import read
     from sentinel_cls.ingest.stage import run_ingest
     from sentinel_cls.predict.loading import load
+    from sentinel_cls.settings import load_config
     from sentinel_cls.sweep.stage import run_sweep
     from sentinel_cls.train.stage import run_train
 

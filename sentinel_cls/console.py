@@ -14,12 +14,13 @@ _stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 _stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def _is_first_process() -> bool:
+def is_first_process() -> bool:
+    """False in all but one of the processes that torchrun starts."""
     return os.environ.get("RANK", "0") == "0"
 
 
 def say(message: str) -> None:
-    if _is_first_process():
+    if is_first_process():
         _stderr.print(message)
 
 
@@ -59,7 +60,7 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
         transient=True,
         redirect_stdout=False,
         refresh_per_second=4,
-        disable=not (_stderr.is_terminal and _is_first_process()),
+        disable=not (_stderr.is_terminal and is_first_process()),
     ) as bar:
         task = bar.add_task(title, total=total, completed=done)
         yield lambda steps: bar.advance(task, steps)

@@ -19,6 +19,11 @@ class ImageryError(SentinelError):
 class LabelError(SentinelError):
     """Labels are missing, contradictory or cannot be split."""
 
+    def __init__(self, message: str, stand_in: dict[str, object] | None = None) -> None:
+        super().__init__(message)
+        # Where the message asks for a setting: a value with which the labels can be looked at.
+        self.stand_in = stand_in or {}
+
 
 class StoreError(SentinelError):
     """A cache, run, checkpoint or model is missing, damaged or too new."""

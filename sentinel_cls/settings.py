@@ -46,7 +46,7 @@ def given(config: Config) -> dict[str, Any]:
 
 
 def flatten(sections: Mapping[str, Any]) -> dict[str, Any]:
-    values = {}
+    values: dict[str, Any] = {}
     for name, section in sections.items():
         if isinstance(section, Mapping):
             values |= {f"{name}.{key}": value for key, value in section.items()}

@@ -1,4 +1,4 @@
-"""How anything is put on disk: whole or not at all, versioned, and safe to open in a spreadsheet."""
+"""How anything is put on disk: whole or not at all, versioned, and safe for spreadsheets."""
 
 import csv
 import json
@@ -116,3 +116,11 @@ def read_csv(path: Path) -> list[dict[str, Any]]:
             {name: cell.removeprefix("'") for name, cell in zip(header, row, strict=True)}
             for row in rows
         ]
+
+
+def is_detections(path: Path) -> bool:
+    """Whether a vector file holds a model's detections, which must never pass for labels."""
+    with path.open("rb") as file:
+        return (
+            b"mean_probability" in (start := file.read(2**17)) or b'"name": "detections"' in start
+        )

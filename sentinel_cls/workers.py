@@ -16,6 +16,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def cores_per_process() -> int:
+    """This process's share, where torchrun has started several."""
+    return max(1, cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
 def process_pool(size: int) -> Executor:
     # GDAL handles do not survive a fork, and spawn would run an unguarded script again.
     from loky import ProcessPoolExecutor

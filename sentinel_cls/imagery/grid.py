@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 from affine import Affine
-from rasterio.warp import transform as reproject
 
 WGS84 = "EPSG:4326"
 _EARTH_RADIUS = 6_371_000
@@ -62,6 +61,8 @@ def convert(source: str, target: str, points: np.ndarray) -> np.ndarray:
     """Reproject an array whose last axis is (x, y)."""
     if source == target or not points.size:
         return points
+    from rasterio.warp import transform as reproject  # training reads grids without GDAL
+
     x, y = reproject(source, target, points[..., 0].ravel(), points[..., 1].ravel())
     return np.stack([x, y], axis=-1).reshape(points.shape)
 

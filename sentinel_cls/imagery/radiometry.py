@@ -181,7 +181,7 @@ def _doubt_offset(sample: Mapping[str, np.ndarray], to_numbers: float) -> list[N
     if not _holds_offset({band: values * to_numbers for band, values in sample.items()}):
         return []
     offset = BASELINE_OFFSET / to_numbers
-    text = f"Dark ground lies at 0.1, as if the offset were still in. If so, set data.offset={offset:g}"
+    text = f"Dark ground lies at 0.1: if the offset is still in, set data.offset={offset:g}"
     return [Note(text, True)]
 
 

@@ -210,7 +210,7 @@ def _picture_size(data: bytes) -> tuple[int, int]:
 
 
 def _decode_tiff(tiff: tifffile.TiffFile) -> Raster | None:
-    """Plain arrays, which GDAL misreads, and simple GeoTIFF chips, where it is five times slower."""
+    """Plain arrays, which GDAL misreads, and simple GeoTIFF chips, where it is far slower."""
     page = tiff.pages.first
     if not any(tag in page.tags for tag in (33922, 34264, 34735, 42112)):
         return _decode_array(tiff)

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from sentinel_cls.errors import LabelError, some
+from sentinel_cls.errors import LabelError, StoreError, some
 from sentinel_cls.imagery.grid import WGS84, Grid, Window, convert, to_lonlat
+from sentinel_cls.storage import atomic
 
 
 @dataclass(frozen=True)
@@ -81,3 +82,27 @@ def in_pixels(geometries: np.ndarray, grid: Grid) -> np.ndarray:
     return shapely.transform(
         near, lambda xy: convert(WGS84, crs, xy) @ matrix[:, :2].T + matrix[:, 2]
     )
+
+
+def write_features(
+    path: Path, layer: str, kind: str, geometries: np.ndarray, columns: dict[str, np.ndarray]
+) -> None:
+    """Write geometries in degrees, as GeoJSON or GeoPackage by the file's extension."""
+    import pyogrio
+
+    geojson = path.suffix.lower() != ".gpkg"
+    with atomic(path) as partial:
+        try:
+            pyogrio.raw.write(
+                partial,
+                shapely.to_wkb(geometries),
+                list(columns.values()),
+                list(columns),
+                layer=layer,
+                driver="GeoJSON" if geojson else "GPKG",
+                geometry_type=kind,
+                crs=WGS84,
+                layer_options={"RFC7946": "YES", "COORDINATE_PRECISION": 8} if geojson else None,
+            )
+        except RuntimeError as error:
+            raise StoreError(f"Cannot write {path}: {error}") from error

@@ -18,7 +18,7 @@ from sentinel_cls.ingest.array_file import ArrayFile
 from sentinel_cls.ingest.cache import Cache, Manifest, Reading
 from sentinel_cls.ingest.decoding import Decoded, Job, Plan, decode_all, make_plan, refusals
 from sentinel_cls.ingest.inputs import Inputs
-from sentinel_cls.ingest.samples import Labelled, Sample, Skip
+from sentinel_cls.ingest.samples import Fit, Labelled, Sample, Skip
 from sentinel_cls.ingest.shelf import data_settings
 from sentinel_cls.storage import digest, write_csv, write_json
 
@@ -44,11 +44,11 @@ class Builder:
     inputs: Inputs
     labelled: Labelled
     earlier: list[Cache]  # of the same data, the latest first
-    test_only: bool
+    fit: Fit | None
     decoded: int = field(default=0, init=False)
 
     def build(self, folder: Path) -> None:
-        plan = make_plan(self.labelled, self.inputs.data)
+        plan = make_plan(self.labelled, self.inputs.data, self.fit.habit if self.fit else None)
         if plan is None:
             data = self.inputs.data
             options = ReadOptions(data.bands, data.scale, data.offset)
@@ -152,7 +152,7 @@ class Builder:
             fingerprint=digest(
                 sorted(zip([f.digest for f in found], labels.tolist(), split.splits, strict=True))
             ),
-            test_only=self.test_only,
+            test_only=self.fit is not None,
             chips=len(chips),
             positives=int(labels.sum()),
             splits=dict.fromkeys(files.SPLITS, 0) | Counter(split.splits),
@@ -188,7 +188,7 @@ class Builder:
             given=np.array([chip.sample.split for chip in chips], object),
             earlier=np.array([before.get(chip.key, "") for chip in chips], object),
         )
-        if self.test_only:
+        if self.fit:
             return splits.all_for_test(table)
         groups_before = {(r["path"], r["window"]): r["group"] for r in old.rows} if old else {}
         if any(groups_before.get(c.key, c.sample.group) != c.sample.group for c in chips):

@@ -90,7 +90,8 @@ def resolve_classes(files: Sequence[Collection[str]], positive: Sequence[str] | 
             raise LabelError(
                 f"It is unclear which of these classes are positive: "
                 f"{some(sorted(spelling.values()), 20)}. "
-                f'Name them in data.positive, such as data.positive=["{example}"].'
+                f'Name them in data.positive, such as data.positive=["{example}"].',
+                {"data.positive": [example]},
             )
         wanted = wanted - _YES or wanted
     return Classes(tuple(sorted(spelling[key] for key in wanted)), chosen)

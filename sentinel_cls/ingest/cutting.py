@@ -38,7 +38,8 @@ def label_by_vector(
     if data.unlabelled is None and all(feature.label for feature in features):
         raise LabelError(
             f"Every feature in {files[0].name} is positive. If all other ground is negative, set "
-            "data.unlabelled=negative. If not, add features of another class."
+            "data.unlabelled=negative. If not, add features of another class.",
+            {"data.unlabelled": "negative"},
         )
     meaning = "counts as negative" if data.unlabelled == "negative" else "is left out"
     labelled.notes.append(Note(f"Ground without a label {meaning} (data.unlabelled)"))

@@ -54,9 +54,9 @@ class Decoded(NamedTuple):
 Job = tuple[int, Path, Window | None]  # the row to write, and what to write there
 
 
-def make_plan(labelled: Labelled, data: DataConfig) -> Plan | None:
+def make_plan(labelled: Labelled, data: DataConfig, usual: Habit | None) -> Plan | None:
     """Learn from a few files what the set is like. None if no file at all can be read."""
-    options = ReadOptions(data.bands, data.scale, data.offset)
+    options = ReadOptions(data.bands, data.scale, data.offset, usual)
     paths = list(dict.fromkeys(sample.path for sample in labelled.samples))
     pilot = paths[:: -(-len(paths) // _PILOT_FILES) or 1]
     # If the whole pilot is unreadable, the first readable file will do.
@@ -73,7 +73,7 @@ def make_plan(labelled: Labelled, data: DataConfig) -> Plan | None:
     size = labelled.size or data.size or min(sides.most_common(1)[0][0], LARGEST_DEFAULT_SIZE)
     # A file that doubts its own offset has no say in the habit.
     sure = [scene for scene in scenes if not any(note.warning for note in scene.notes)] or scenes
-    habit = Counter(scene.habit for scene in sure).most_common(1)[0][0]
+    habit = usual or Counter(scene.habit for scene in sure).most_common(1)[0][0]
     return Plan(replace(options, usual=habit), spectral(data.keep_bands or bands), size)
 
 

@@ -9,7 +9,7 @@ from sentinel_cls.config import Config, DataConfig
 from sentinel_cls.errors import ConfigError, LabelError, some
 from sentinel_cls.imagery.metadata import MAX_SHARED_ITEMS, PRODUCT_XMLS
 from sentinel_cls.imagery.products import ANY_BAND, IMAGE_SUFFIXES, walk
-from sentinel_cls.storage import digest
+from sentinel_cls.storage import digest, is_detections
 
 DEMO_SCENE = Path(__file__).resolve().parents[1] / "demo" / "scene"
 _DEMO_LABELS = DEMO_SCENE.with_name("salt_marsh.geojson")
@@ -142,4 +142,4 @@ class Inputs:
 def _is_ours(file: Path) -> bool:
     with file.open("rb") as stream:
         start = stream.read(200)
-    return start.startswith(_OWN_HEADERS) or b'"name": "detections"' in start
+    return start.startswith(_OWN_HEADERS) or is_detections(file)

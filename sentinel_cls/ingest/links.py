@@ -11,7 +11,9 @@ from scipy.sparse.csgraph import connected_components
 _MIN_OVERLAP = 0.01
 
 
-def overlapping(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def overlapping(
+    first: np.ndarray, second: np.ndarray, share: float = _MIN_OVERLAP
+) -> tuple[np.ndarray, np.ndarray]:
     """The index pairs of footprints (n, 4, 2) that overlap. NaN footprints overlap nothing."""
     ones, others = (np.flatnonzero(~np.isnan(side[:, 0, 0])) for side in (first, second))
     shapes, other_shapes = shapely.polygons(first[ones]), shapely.polygons(second[others])
@@ -19,9 +21,7 @@ def overlapping(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.n
     shared = shapely.area(shapes)[a]
     differ = (first[ones[a]] != second[others[b]]).any(axis=(1, 2))
     shared[differ] = shapely.area(shapely.intersection(shapes[a[differ]], other_shapes[b[differ]]))
-    real = shared > _MIN_OVERLAP * np.minimum(
-        shapely.area(shapes)[a], shapely.area(other_shapes)[b]
-    )
+    real = shared > share * np.minimum(shapely.area(shapes)[a], shapely.area(other_shapes)[b])
     return ones[a[real]], others[b[real]]
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sentinel_cls.errors import LabelError
 from sentinel_cls.imagery.grid import Window
 from sentinel_cls.imagery.notes import Note
+from sentinel_cls.imagery.options import Habit
 
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -30,6 +31,13 @@ class Skip(NamedTuple):
     name: str
     reason: str
     fault: bool
+
+
+class Fit(NamedTuple):
+    """What a finished model expects of a set that is ingested only to test it."""
+
+    chip_metres: tuple[float, float] | None
+    habit: Habit | None
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """The caches of a work directory: finding the right one, listing and removing them."""
 
 import shutil
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from sentinel_cls import console
 from sentinel_cls.config import Config
 from sentinel_cls.errors import StoreError, did_you_mean
 from sentinel_cls.ingest.cache import MANIFEST, Cache
+from sentinel_cls.runs import Run, all_runs
 from sentinel_cls.settings import flatten
 from sentinel_cls.storage import output_folder
 
@@ -85,3 +87,49 @@ def remove_caches(workdir: Path, names: list[str]) -> None:
             shutil.rmtree(cache_root(workdir) / name)
     finally:
         lock.release()
+
+
+def with_fingerprint(workdir: Path, fingerprint: str) -> Cache | None:
+    """A cache with exactly these chips, labels and splits, whatever it is called."""
+    return next((c for c in caches(workdir) if c.manifest.fingerprint == fingerprint), None)
+
+
+def cache_of(run: Run) -> Cache:
+    """The cache that a run was trained on, split as it was for that run."""
+    record = run.record
+    same = [
+        cache for cache in caches(run.workdir) if cache.manifest.fingerprint == record.fingerprint
+    ]
+    if not same:
+        raise StoreError(
+            f"The cache that this run was trained on, {record.cache}, is missing or damaged. "
+            "Run ingest with the run's data and settings to rebuild it."
+        )
+    return in_fold(
+        min(same, key=lambda cache: cache.path.name != record.cache).verified(), record.fold
+    )
+
+
+def in_fold(cache: Cache, fold: tuple[int, int] | None) -> Cache:
+    if fold is None:
+        return cache
+    from sentinel_cls.ingest.splits import fold_splits
+
+    return cache.with_splits(fold_splits(cache, *fold))
+
+
+def listing(workdir: Path) -> list[dict[str, Any]]:
+    """Every cache folder, damaged ones too, with the runs that need it."""
+    opened = {cache.path: cache.manifest for cache in caches(workdir)}
+    runs = Counter(run.record.cache for run in all_runs(workdir))
+    folders = [path for path in cache_root(workdir).glob("[!.]*") if path.is_dir()]
+    return [
+        {
+            "name": path.name,
+            "bytes": sum(file.stat().st_size for file in path.iterdir()),
+            "chips": opened[path].chips if path in opened else None,
+            "positive": opened[path].positive if path in opened else (),
+            "runs": runs[path.name],
+        }
+        for path in dict.fromkeys([*opened, *folders])
+    ]

@@ -254,5 +254,6 @@ def _explain_failure(
     return (
         f"The chips cannot be split with both classes in every split: "
         f"{_lacking(splits, chips.labels)}. Neighbours, overlaps, duplicates and groups stay "
-        f"together, which leaves {positive} independent positive and {negative} negative sets. {fix}"
+        f"together, which leaves {positive} independent positive and {negative} negative sets. "
+        + fix
     )

@@ -11,6 +11,7 @@ from sentinel_cls.errors import StoreError, some
 from sentinel_cls.ingest import shelf
 from sentinel_cls.ingest.cache import FORMAT, SKIPPED, Cache
 from sentinel_cls.ingest.inputs import Inputs, resolve_data
+from sentinel_cls.ingest.samples import Fit
 from sentinel_cls.settings import load_config
 from sentinel_cls.storage import atomic, digest, read_csv, remove_partials
 
@@ -41,9 +42,7 @@ def run_ingest(config: Config) -> IngestResult:
     )
 
 
-def ingest(
-    config: Config, *, test_only: bool = False, chip_metres: tuple[float, float] | None = None
-) -> tuple[Cache, int | None]:
+def ingest(config: Config, fit: Fit | None = None) -> tuple[Cache, int | None]:
     """The cache, and how many chips were decoded for it: None if it was reused whole."""
     data = resolve_data(config)
     assert data.path
@@ -54,11 +53,11 @@ def ingest(
 
             download(data.url, data.checksum, data.path)
         inputs = Inputs(data, config.split.test_region)
-        key = digest(FORMAT, shelf.data_settings(config), inputs.signature, test_only, chip_metres)
+        key = digest(FORMAT, shelf.data_settings(config), inputs.signature, fit)
         path = shelf.cache_root(config.workdir) / f"{data_name(config)}-{key[:10]}"
         decoded = None
         if not _is_usable(path):
-            decoded = _build(config, inputs, path, test_only, chip_metres)
+            decoded = _build(config, inputs, path, fit)
         cache = Cache.open(path)
         shelf.mark_used(cache)
     finally:
@@ -80,9 +79,9 @@ def current_cache(config: Config) -> Cache:
     assert data.path
     # A cache is enough to train on: it may have been copied to a server without its files.
     sources = [data.path, *(file for file in data.labels or () if file.is_absolute())]
-    if made_with.data.path and all(source.exists() for source in sources):
-        if Inputs(data, made_with.split.test_region).signature != cache.manifest.signature:
-            raise StoreError(f"{data.path} or its labels changed after ingest. Run ingest again.")
+    present = made_with.data.path and all(source.exists() for source in sources)
+    if present and Inputs(data, made_with.split.test_region).signature != cache.manifest.signature:
+        raise StoreError(f"{data.path} or its labels changed after ingest. Run ingest again.")
     return cache
 
 
@@ -94,13 +93,7 @@ def _is_usable(path: Path) -> bool:
         return False
 
 
-def _build(
-    config: Config,
-    inputs: Inputs,
-    path: Path,
-    test_only: bool,
-    chip_metres: tuple[float, float] | None,
-) -> int:
+def _build(config: Config, inputs: Inputs, path: Path, fit: Fit | None) -> int:
     # Imported late: reusing a cache needs none of the decoders.
     from sentinel_cls.ingest.building import Builder
     from sentinel_cls.ingest.labels import collect
@@ -112,7 +105,7 @@ def _build(
         for cache in shelf.caches(config.workdir)
         if all(cache.manifest.settings[key] == settings[key] for key in ("data.path", "data.url"))
     ]
-    builder = Builder(config, inputs, collect(inputs, chip_metres), earlier, test_only)
+    builder = Builder(config, inputs, collect(inputs, fit and fit.chip_metres), earlier, fit)
     with atomic(path) as folder:
         builder.build(folder)
         shutil.rmtree(path, ignore_errors=True)  # a damaged one

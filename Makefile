@@ -1,0 +1,78 @@
+# A thin front for the command line. `make help` lists the targets.
+
+PYTHON ?= python3
+VENV ?= .venv
+
+# Users' values reach the shell as variables, never as code: they may hold spaces, quotes and $.
+arguments := PIPELINE DATA SET WORKDIR RUN INPUT OUT MODEL PORT
+# Only from the command line, since names like DATA are common in the environment.
+$(foreach name,$(arguments),$(eval export ARG_$(name) := \
+	$$(if $$(filter command line,$$(origin $(name))),$$(value $(name)))))
+unexport $(arguments)
+option = $(if $(ARG_$(2)),$(1) "$$ARG_$(2)")
+
+installed := $(VENV)/.installed
+cli := "$(VENV)/bin/python" -m sentinel_cls
+workdir = $(call option,--workdir,WORKDIR)
+settings = $(call option,--config,PIPELINE) $(workdir) $(call option,--set,SET) $(call option,--run,RUN)
+stage = $(settings) $(call option,--data,DATA)
+
+# Tests and benchmarks use real sample imagery where there is some.
+export SENTINEL_CLS_SAMPLES ?= $(realpath ../shared/samples)
+
+# Each stage needs the one before it, so `make -j` must not overlap them.
+.NOTPARALLEL:
+.PHONY: help install ingest train evaluate export predict review sweep profile ui test lint bench
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  %-10s%s\n", $$1, $$2 }' Makefile
+	@echo
+	@echo '  PIPELINE=pipelines/x.toml  DATA=dir  SET="train.epochs=3 train.lr=1e-3"  WORKDIR=dir'
+	@echo '  RUN=id  MODEL=file  INPUT=path  OUT=file  PORT=5000'
+
+install: $(installed) ## Build .venv; every other target does so when it must
+
+$(installed): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"Python 3.11 or newer is needed. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv "$(VENV)"
+	"$(VENV)/bin/python" -m pip install --constraint constraints.txt --editable ".[dev]"
+	@touch "$@"
+
+ingest: $(installed) ## Turn imagery and labels into a cache; with no DATA, the demo
+	@$(cli) ingest $(stage)
+
+train: $(installed) ## Fine-tune a ResNet34, or go on with an interrupted run
+	@$(cli) train $(stage)
+
+evaluate: $(installed) ## Score the latest run, and write its report
+	@$(cli) evaluate $(stage) $(call option,--model,MODEL)
+
+export: $(installed) ## Write pruned and quantised ONNX models
+	@$(cli) export $(stage)
+
+predict: $(installed) ## Label the chips or map the scenes at INPUT; with none, the demo scene
+	@$(cli) predict $(settings) $(call option,--model,MODEL) $(call option,--out,OUT) $(call option,--,INPUT)
+
+review: $(installed) ## List the mapped chips most worth labelling
+	@$(cli) review $(workdir)
+
+sweep: $(installed) ## Try many settings, and keep the best
+	@$(cli) sweep $(stage)
+
+profile: $(installed) ## Find the bottleneck of training
+	@$(cli) profile $(stage)
+
+ui: $(installed) ## Serve the MLflow UI on this machine
+	@$(cli) ui $(workdir) $(call option,--port,PORT)
+
+test: $(installed) ## Run the tests
+	"$(VENV)/bin/python" -m pytest
+
+lint: $(installed) ## Run ruff and mypy
+	"$(VENV)/bin/python" -m ruff check .
+	"$(VENV)/bin/python" -m ruff format --check .
+	"$(VENV)/bin/python" -m mypy
+
+bench: $(installed) ## Time training against the plain recipe, on the EuroSAT RGB folder at DATA
+	@"$(VENV)/bin/python" -m benchmarks $(BENCH) $(workdir) $(call option,--eurosat,DATA)

@@ -1,0 +1,46 @@
+"""The benchmark tasks: one class of EuroSAT RGB against the rest."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+
+from sentinel_cls.storage import write_csv
+
+TASKS = ("Highway", "PermanentCrop", "River")
+# Positive and negative chips: 993, 249 and 1,500 in all, a fifth of them positive.
+SIZES = {"train": (199, 794), "val": (50, 199), "test": (300, 1200)}
+
+
+def make_task(eurosat: Path, task: str, folder: Path, flipped: float = 0) -> Path:
+    """Link the task's chips into `folder`, with a table of their labels and splits.
+
+    `flipped` is the share of training labels to make wrong.
+    """
+    # Every third chip, so that the full set and the sample of it give the same tasks.
+    files = [f for f in eurosat.glob("*/*.jpg") if int(f.stem.rpartition("_")[2]) % 3 == 0]
+    files.sort(key=str)
+    rng = np.random.default_rng(0)
+    is_task = np.array([file.parent.name == task for file in files], bool)
+    rows = []
+    for side, label in enumerate((1, 0)):
+        pool = rng.permutation(np.flatnonzero(is_task == label)).tolist()
+        if len(pool) < sum(size[side] for size in SIZES.values()):
+            raise SystemExit(f"{eurosat} is not EuroSAT RGB: it needs ten class folders of JPEGs.")
+        for split, size in SIZES.items():
+            rows += [[files[index], label, split] for index in pool[: size[side]]]
+            pool = pool[size[side] :]
+    training = [row for row in rows if row[2] == "train"]
+    for index in rng.choice(len(training), round(flipped * len(training)), replace=False):
+        training[index][1] = 1 - training[index][1]
+    folder.mkdir(parents=True)
+    for file, _, _ in rows:
+        (folder / file.name).symlink_to(file.resolve())
+    write_csv(folder / "labels.csv", ("file", "label", "split"), ([f.name, *r] for f, *r in rows))
+    return folder
+
+
+def read_task(folder: Path, split: str) -> list[tuple[Path, int]]:
+    with (folder / "labels.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["split"] == split]
+    return [(folder / row["file"], int(row["label"])) for row in rows]

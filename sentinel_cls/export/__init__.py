@@ -1,0 +1,1 @@
+"""Pruned and quantised ONNX models, measured and gated."""

@@ -1,0 +1,116 @@
+"""ONNX graphs: traced from torch, quantised, and finished into files that stand alone."""
+
+import logging
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx import TensorProto, helper, numpy_helper
+
+from sentinel_cls.model.network import Network
+from sentinel_cls.model.spec import ModelSpec
+
+_OPSET = 18
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter and the quantiser log advice that is meant for their own developers."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def trace(network: Network, spec: ModelSpec) -> onnx.ModelProto:
+    """The bare graph: `chip` of the model's size -> `logit`."""
+    example = torch.zeros(2, len(spec.bands), spec.chip_size, spec.chip_size)
+    network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    with _quiet():
+        program = torch.onnx.export(
+            network.eval(),
+            (example,),
+            input_names=["chip"],
+            output_names=["logit"],
+            dynamic_shapes=({0: torch.export.Dim("chips")},),
+            opset_version=_OPSET,
+            verbose=False,
+        )
+    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    assert program
+    model = program.model_proto
+    graph = model.graph
+    parts: list[Any] = [model, graph, *graph.node, *graph.value_info, *graph.initializer]
+    for part in (*parts, *graph.input, *graph.output):
+        del part.metadata_props[:]  # they hold the paths of this machine's source files
+    return model
+
+
+def quantise(bare: onnx.ModelProto, chips: np.ndarray) -> onnx.ModelProto:
+    """Static INT8 from the first convolution to the pooling, calibrated on `chips`."""
+    from onnxruntime import quantization
+
+    class Chips(quantization.CalibrationDataReader):
+        batches = ({"chip": chips[start : start + 8]} for start in range(0, len(chips), 8))
+
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(self.batches, None)
+
+    kinds = [node.op_type for node in bare.graph.node]
+    body = bare.graph.node[kinds.index("Conv") : len(kinds) - kinds[::-1].index("Relu")]
+    with tempfile.TemporaryDirectory() as scratch, _quiet():
+        source, target = Path(scratch, "float.onnx"), Path(scratch, "int8.onnx")
+        onnx.save(bare, source)
+        quantization.quantize_static(
+            source,
+            target,
+            Chips(),
+            quant_format=quantization.QuantFormat.QDQ,
+            nodes_to_quantize=[node.name for node in body],
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            weight_type=quantization.QuantType.QInt8,
+            # 7-bit weights: with 8, the sums saturate on CPUs that lack VNNI.
+            reduce_range=True,
+        )
+        return onnx.load(target)
+
+
+def finish(bare: onnx.ModelProto, spec: ModelSpec) -> onnx.ModelProto:
+    """`reflectance` of any size -> calibrated `probability`, with the spec in the metadata."""
+    text = resources.files(__package__).joinpath("fit_chip.onnxtxt").read_text()
+    text = text.replace("BANDS", str(len(spec.bands))).replace("SIZE", str(spec.chip_size))
+    start, body = onnx.parser.parse_model(text).graph, bare.graph
+    calibration = [
+        helper.make_node("Mul", ["logit", "slope"], ["scaled_logit"]),
+        helper.make_node("Add", ["scaled_logit", "intercept"], ["calibrated_logit"]),
+        helper.make_node("Sigmoid", ["calibrated_logit"], ["probability"]),
+    ]
+    line = [
+        numpy_helper.from_array(np.array(getattr(spec, n), np.float32), n)
+        for n in ("slope", "intercept")
+    ]
+    graph = helper.make_graph(
+        [*start.node, *body.node, *calibration],
+        "sentinel_cls",
+        start.input,
+        [helper.make_tensor_value_info("probability", TensorProto.FLOAT, ["chips"])],
+        [*start.initializer, *body.initializer, *line],
+        value_info=[*start.output, *body.value_info],
+    )
+    opsets = [helper.make_opsetid("", _OPSET)]
+    model = helper.make_model(
+        graph, ir_version=10, opset_imports=opsets, producer_name="sentinel_cls"
+    )
+    helper.set_model_props(model, spec.to_metadata())
+    return model

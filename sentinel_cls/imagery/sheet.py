@@ -1,0 +1,28 @@
+"""A contact sheet of chips."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from sentinel_cls.storage import atomic
+
+
+def save_sheet(
+    path: Path, pictures: Sequence[np.ndarray], captions: Sequence[str], columns: int = 8
+) -> None:
+    from matplotlib.figure import Figure
+
+    columns = min(columns, len(pictures))
+    rows = -(-len(pictures) // columns)
+    figure = Figure(figsize=(1.5 * columns, 1.85 * rows), dpi=110)
+    figure.subplots_adjust(0.01, 0.03 / rows, 0.99, 1 - 0.2 / rows, 0.06, 0.3)
+    for place, (picture, caption) in enumerate(zip(pictures, captions, strict=True), 1):
+        axes = figure.add_subplot(rows, columns, place)
+        axes.imshow(picture, interpolation="nearest")
+        axes.set_title(caption, fontsize=8, pad=3, parse_math=False)  # a name may hold a $
+        axes.set_axis_off()
+    with atomic(path) as partial, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about letters that the font lacks
+        figure.savefig(partial, format="png")

@@ -1,0 +1,1 @@
+"""The ResNet34, its initial weights, and the saved model."""

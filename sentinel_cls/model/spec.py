@@ -1,0 +1,80 @@
+"""All that travels with a model's weights. No torch: ONNX files carry the same."""
+
+import json
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from sentinel_cls.errors import StoreError
+from sentinel_cls.imagery.options import Habit
+from sentinel_cls.storage import check_format
+
+FORMAT = 1
+METADATA_KEY = "sentinel_cls"
+
+
+class ModelSpec(BaseModel, frozen=True):
+    format: int = FORMAT
+    variant: str = "trained"
+    bands: tuple[str, ...]
+    chip_size: int
+    input_size: int
+    source_size: tuple[int, int]  # of the training chips, before resizing
+    chip_metres: tuple[float, float] | None
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    # For each band, the lowest and the highest mean of a training chip.
+    darkest: tuple[float, ...]
+    brightest: tuple[float, ...]
+    habit: Habit | None
+    positive: tuple[str, ...]
+    slope: float = 1.0  # probability = sigmoid(slope * logit + intercept)
+    intercept: float = 0.0
+    threshold: float = 0.5
+    weights: str  # what training started from
+    fingerprint: str
+    extent: tuple[float, float, float, float] | None  # of the training chips, in degrees
+    run_id: str = ""
+
+    @classmethod
+    def from_metadata(cls, metadata: dict[str, str] | None, path: Path) -> Self:
+        if not metadata or METADATA_KEY not in metadata:
+            raise StoreError(
+                f"{path} is not a sentinel_cls model: it does not say which bands it takes. "
+                "Use a file from train or export. To start training from it, set model.weights."
+            )
+        try:
+            fields = json.loads(metadata[METADATA_KEY])
+            check_format(fields.get("format"), FORMAT, path)
+            return cls(**fields)
+        except (ValueError, AttributeError) as error:
+            raise damaged(path, "its metadata is incomplete") from error
+
+    def to_metadata(self) -> dict[str, str]:
+        """The whole spec, and its main facts once more for readers without this package."""
+        return {
+            METADATA_KEY: self.model_dump_json(),
+            "bands": ",".join(self.bands),
+            "chip_size": str(self.chip_size),
+            "threshold": repr(self.threshold),
+            "class_names": json.dumps(["other", self.task]),
+        }
+
+    @property
+    def task(self) -> str:
+        return " or ".join(self.positive)
+
+    def probability(self, logits: np.ndarray) -> np.ndarray:
+        return sigmoid(self.slope * logits.astype(float) + self.intercept)
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -logits))
+
+
+def damaged(path: Path, why: object) -> StoreError:
+    return StoreError(
+        f"The model {path} is cut off or damaged ({why}). Copy it again, or train or export anew."
+    )

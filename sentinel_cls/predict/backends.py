@@ -1,0 +1,73 @@
+"""Runs a model file: chips of the model's own size and bands -> probabilities."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from sentinel_cls.errors import StoreError
+from sentinel_cls.model.spec import ModelSpec, damaged
+from sentinel_cls.workers import cores_per_process
+
+if TYPE_CHECKING:
+    import onnxruntime
+
+
+class Backend(Protocol):
+    spec: ModelSpec
+
+    def __call__(self, chips: np.ndarray) -> np.ndarray: ...
+
+
+class TorchBackend:
+    def __init__(self, path: Path) -> None:
+        from sentinel_cls.model.store import load_model
+        from sentinel_cls.train.hardware import pick_device
+
+        network, self.spec = load_model(path)
+        self.device = pick_device()
+        self.network = network.to(self.device).requires_grad_(False)
+
+    def __call__(self, chips: np.ndarray) -> np.ndarray:
+        import torch
+
+        # Full precision, so that every device and the exported file give the same answer.
+        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            logits = self.network(torch.tensor(chips, device=self.device))
+        return self.spec.probability(logits.cpu().numpy())
+
+
+class OnnxBackend:
+    def __init__(self, path: Path) -> None:
+        try:
+            self.session = onnx_session(path.read_bytes())
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            raise damaged(path, "it is not valid ONNX") from error
+        self.spec = ModelSpec.from_metadata(self.session.get_modelmeta().custom_metadata_map, path)
+
+    def __call__(self, chips: np.ndarray) -> np.ndarray:
+        return self.session.run(None, {"reflectance": chips})[0].astype(float)
+
+
+def onnx_session(model: bytes) -> "onnxruntime.InferenceSession":
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = cores_per_process()
+    options.log_severity_level = 4
+    # Idle threads would spin, and starve the thread that decodes the next chips.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def open_backend(path: Path) -> Backend:
+    with path.open("rb") as file:
+        start = file.read(9)
+    if start[8:] == b"{":
+        return TorchBackend(path)
+    if start[:1] == b"\x08":
+        return OnnxBackend(path)
+    raise StoreError(
+        f"{path} is not a sentinel_cls model. Use a .safetensors file from train, or an .onnx "
+        "file from export."
+    )

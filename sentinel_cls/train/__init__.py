@@ -1,0 +1,1 @@
+"""Fine-tuning, on one device or many. Imports without rasterio or MLflow."""

@@ -1,0 +1,46 @@
+"""The largest batch that fits."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from sentinel_cls.model.network import Network
+from sentinel_cls.model.spec import ModelSpec
+from sentinel_cls.train.hardware import Hardware
+from sentinel_cls.train.recipe import Recipe
+from sentinel_cls.train.trainee import Trainee
+
+# Gradients, workspaces and fragmentation come on top of the activations that are kept.
+_HEADROOM = 3
+
+
+def chips_that_fit(
+    network: Network, spec: ModelSpec, recipe: Recipe, hardware: Hardware, save_memory: bool
+) -> int:
+    """A power of two, for one pass of one process.
+
+    Measured on a small batch, not found by trial: a CPU answers too much by killing the process.
+    """
+    trainee = Trainee(copy.deepcopy(network).to(hardware.device), recipe, True, save_memory)
+
+    def kept_bytes(chips: int) -> int:
+        kept: dict[int, int] = {}
+
+        def note(tensor: Tensor) -> Tensor:
+            kept[tensor.data_ptr()] = tensor.nbytes
+            return tensor
+
+        shape = chips, len(spec.bands), spec.chip_size, spec.chip_size
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda t: t), hardware.autocast():
+            trainee.train()(torch.zeros(shape, device=hardware.device))
+        return sum(kept.values())
+
+    # The input and the stem's output are held at once even where the stem is frozen.
+    passing = 4 * (
+        len(spec.bands) * (spec.input_size**2 + 3 * spec.chip_size**2) + 16 * spec.input_size**2
+    )
+    per_chip = _HEADROOM * max(0, kept_bytes(4) - kept_bytes(2)) // 2 + passing
+    weights = 5 * sum(parameter.nbytes for parameter in network.parameters())
+    room = 0.7 * hardware.free_memory() - weights  # a quarter may go to the chips themselves
+    return 2 ** max(1, int(max(room, 0) / per_chip).bit_length() - 1)

@@ -1,0 +1,115 @@
+"""The first process's bookkeeping: which run this is, and what is recorded of it."""
+
+import time
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from sentinel_cls import console
+from sentinel_cls.config import Config
+from sentinel_cls.ingest.cache import Cache
+from sentinel_cls.runs import Record, Run, all_runs
+from sentinel_cls.settings import flatten, given
+from sentinel_cls.storage import digest, output_folder, remove_partials
+from sentinel_cls.tracking import Tracker
+
+
+class Journal:
+    def __init__(self, config: Config, cache: Cache, cleanup: ExitStack) -> None:
+        self.config, self.cache, self._cleanup = config, cache, cleanup
+        output_folder(config.workdir / "runs")
+        self.tracker = cleanup.enter_context(Tracker(config.workdir))
+
+    def begin(
+        self,
+        recipe: dict[str, Any],
+        facts: dict[str, Any],
+        parent: str | None,
+        fold: tuple[int, int] | None,
+    ) -> tuple[Run, bool]:
+        """The unfinished run of this same command, or a new one; and whether it is the former."""
+        config = self.config
+        training = config.model_dump(mode="json", include={"model", "train"})
+        for free_to_change in ("processes", "workers", "stream"):
+            del training["train"][free_to_change]
+        key = digest(
+            training, self.cache.manifest.fingerprint, parent, fold, facts["model.weights"]
+        )
+        runs = all_runs(config.workdir)
+        for run in runs:
+            if run.record.key == key and not run.record.finished and self._claim(run):
+                self.tracker.run_id = run.id
+                self.tracker.status("RUNNING")
+                console.say(f"Resuming {run.record.name} ({run.id})")
+                return run, True
+
+        name = config.train.name or self._name(len(runs) + 1, fold)
+        manifest = self.cache.manifest
+        tags = {"data.fingerprint": manifest.fingerprint, "task": " or ".join(manifest.positive)}
+        # Data settings that were not given now are those that the cache was made with.
+        made_with = {k: v for k, v in manifest.settings.items() if v is not None}
+        record = Record(
+            run_id=self.tracker.start(name, tags, parent),
+            name=name,
+            key=key,
+            settings=made_with | given(config),
+            recipe=recipe,
+            cache=self.cache.path.name,
+            fingerprint=manifest.fingerprint,
+            fold=fold,
+            trial=parent is not None,
+        )
+        run = Run(config.workdir, record)
+        run.folder.mkdir()
+        self._claim(run)
+        run.save()
+        settings = flatten(config.model_dump(mode="json", include={"model", "train"}))
+        data = manifest.model_dump(
+            include={"fingerprint", "chips", "positives", "splits", "split_by", "size"}
+        )
+        self.tracker.params(
+            manifest.settings | settings | flatten({"data": data, "train": recipe}) | facts
+        )
+        self.tracker.tags({"data.notes": "\n".join(note.text for note in manifest.notes)})
+        return run, False
+
+    def _claim(self, run: Run) -> bool:
+        """The lock tells a run that was killed from one that is still training."""
+        with suppress(Timeout):
+            self._cleanup.enter_context(FileLock(run.folder / ".lock").acquire(timeout=0))
+            remove_partials(run.folder)
+            return True
+        return False
+
+    def _name(self, number: int, fold: tuple[int, int] | None) -> str:
+        changed = [
+            f"{key.partition('.')[2]}={value}"
+            for key, value in given(self.config).items()
+            if key.startswith(("model.", "train.")) and len(str(value)) < 16
+        ]
+        task = "+".join(self.cache.manifest.positive)[:40]
+        part = [f"fold {fold[0] + 1}/{fold[1]}"] if fold else []
+        return " ".join([f"#{number}", task, *changed[-4:], *part])
+
+    def epoch(self, metrics: dict[str, float], epoch: int, epochs: int) -> None:
+        self.tracker.metrics(metrics, epoch)
+        console.say(
+            f"Epoch {epoch}/{epochs}: loss {metrics['train_loss']:.3f}, validation AP "
+            f"{metrics['val_average_precision']:.3f}, {metrics['images_per_second']:,.0f} images/s"
+        )
+
+    def finish(self, run: Run, outcome: dict[str, Any], best_epoch: int) -> None:
+        run.record = run.record.model_copy(update=outcome | {"finished": time.time()})
+        run.save()
+        run.checkpoint.unlink(missing_ok=True)
+        self.tracker.metrics(
+            {
+                "best_epoch": best_epoch,
+                "best_val_average_precision": run.record.val_average_precision,
+                "train_seconds": run.record.seconds,
+            }
+        )
+        if not run.record.trial:
+            self.tracker.model(run.model)
+        self.tracker.status("FINISHED")

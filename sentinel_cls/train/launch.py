@@ -1,0 +1,72 @@
+"""Starts `train.processes` copies of a training through torchrun, and is what each one runs."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from sentinel_cls.config import Config
+from sentinel_cls.errors import SentinelError, TrainingError
+from sentinel_cls.settings import given, load_config
+from sentinel_cls.storage import write_json
+from sentinel_cls.workers import cores, exit_with_parent
+
+
+def launch(config: Config, role: dict[str, Any]) -> dict[str, Any]:
+    """The fields of the first process's result."""
+    count = config.train.processes
+    with tempfile.TemporaryDirectory() as folder:
+        job, outcome = Path(folder, "job.json"), Path(folder, "outcome.json")
+        content = {"settings": given(config), "workdir": config.workdir, "role": role}
+        write_json(job, content | {"launcher": os.getpid()})
+        torchrun = ["torch.distributed.run", "--nproc-per-node", str(count)]
+        torchrun += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
+        torchrun += ["--local-addr", "127.0.0.1"]
+        threads = {"OMP_NUM_THREADS": str(max(1, cores() // count))}
+        with subprocess.Popen(
+            [sys.executable, "-m", *torchrun, "-m", __name__, str(job)],
+            env=threads | dict(os.environ),
+        ) as process:
+            try:
+                status = process.wait()
+            except BaseException:
+                process.send_signal(signal.SIGTERM)
+                raise
+        result = json.loads(outcome.read_bytes()) if outcome.exists() else {}
+    if "error" in result:
+        raise TrainingError(result["error"])
+    if status or not result:
+        raise TrainingError(
+            f"A training process died (torchrun exited with {status}); its output is above. "
+            "The same command goes on from the last checkpoint."
+        )
+    return result
+
+
+def _work(job_file: Path) -> None:
+    from sentinel_cls.train.stage import Role, train
+
+    job, outcome = json.loads(job_file.read_bytes()), job_file.with_name("outcome.json")
+    exit_with_parent(job["launcher"])
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        result = train(
+            load_config(settings=job["settings"], workdir=job["workdir"]), Role(**job["role"])
+        )
+    except SentinelError as error:
+        # A failing exit status would make torchrun bury the message under a traceback.
+        write_json(outcome, {"error": str(error)})
+    except KeyboardInterrupt:
+        sys.exit(130)
+    else:
+        if os.environ["RANK"] == "0":
+            write_json(outcome, asdict(result))
+
+
+if __name__ == "__main__":
+    _work(Path(sys.argv[1]))

@@ -44,3 +44,17 @@ def read_task(folder: Path, split: str) -> list[tuple[Path, int]]:
     with (folder / "labels.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["split"] == split]
     return [(folder / row["file"], int(row["label"])) for row in rows]
+
+
+def test_precision(workdir: Path) -> float:
+    """The latest model's test AP, without the rest of an evaluation."""
+    from sentinel_cls import load
+    from sentinel_cls.evaluate.findings import predict_rows
+    from sentinel_cls.ingest.shelf import cache_of
+    from sentinel_cls.runs import find_run
+    from sentinel_cls.scores import average_precision
+
+    run = find_run(workdir)
+    cache = cache_of(run)
+    rows = cache.indices("test")
+    return average_precision(cache.labels[rows], predict_rows(load(run.model), cache, rows))

@@ -30,12 +30,12 @@ AUGMENT = [
 
 
 class Files(Dataset):
-    def __init__(self, chips: list[tuple[Path, int]], augment: bool) -> None:
+    def __init__(self, chips: list[tuple[Path, int]], augment: list, size: int = SIZE) -> None:
         self.chips = chips
         normalise = transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
         steps = [
-            transforms.Resize((SIZE, SIZE)),
-            *AUGMENT * augment,
+            transforms.Resize((size, size)),
+            *augment,
             transforms.ToTensor(),
             normalise,
         ]
@@ -56,7 +56,7 @@ def main(folder: Path, steps: int | None) -> None:
     model.load_state_dict(load_weights(None).state, strict=False)
     model.to(device)
     optimizer = torch.optim.Adam(model.parameters(), RATE)
-    loader = DataLoader(Files(read_task(folder, "train"), True), BATCH, shuffle=True)
+    loader = DataLoader(Files(read_task(folder, "train"), AUGMENT), BATCH, shuffle=True)
     ends = []
     for images, labels in islice(chain.from_iterable([loader] * EPOCHS), steps):
         logits = model(images.to(device))[:, 0]
@@ -71,7 +71,7 @@ def main(folder: Path, steps: int | None) -> None:
         per_step = (ends[-1] - ends[1]) / (steps - 2)
         print(json.dumps({"remaining": per_step * (EPOCHS * len(loader.dataset) / BATCH - steps)}))
         return
-    test = Files(read_task(folder, "test"), False)
+    test = Files(read_task(folder, "test"), [])
     with torch.inference_mode():
         logits = torch.cat(
             [model.eval()(x.to(device))[:, 0].cpu() for x, _ in DataLoader(test, BATCH)]

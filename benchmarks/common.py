@@ -1,0 +1,80 @@
+"""What the benchmarks share: running and timing processes, and reporting a table."""
+
+import json
+import platform
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from sentinel_cls import console
+from sentinel_cls.storage import write_csv
+from sentinel_cls.tracking import Tracker
+from sentinel_cls.workers import cores
+
+
+@dataclass(frozen=True)
+class Finished:
+    seconds: float
+    megabytes: float  # the peak of the process and its children, mapped files aside
+    result: Any
+
+
+def python(*arguments: object) -> Finished:
+    """Run a module as a process of its own. The last line it prints is JSON."""
+    command, peak = [sys.executable, "-m", *map(str, arguments)], 0
+    started = time.perf_counter()
+    with psutil.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
+        while True:
+            try:
+                out, errors = process.communicate(timeout=0.25)
+                break
+            except subprocess.TimeoutExpired:
+                with suppress(psutil.Error):
+                    family = [p.memory_info() for p in (process, *process.children(recursive=True))]
+                    peak = max(peak, sum(m.rss - getattr(m, "shared", 0) for m in family))
+    if process.returncode:
+        raise SystemExit(f"{' '.join(command)} failed:\n{errors[-3000:]}")
+    return Finished(time.perf_counter() - started, peak / 1e6, json.loads(out.splitlines()[-1]))
+
+
+def command(name: str, workdir: Path, *arguments: object) -> Finished:
+    return python("sentinel_cls", name, "--json", "--workdir", workdir, *arguments)
+
+
+def machine() -> str:
+    import torch
+
+    device = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    level = torch.backends.cpu.get_cpu_capability()
+    return f"{cores()} {platform.machine()} cores ({level}){device}, torch {torch.__version__}"
+
+
+@dataclass
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: list[Sequence[object]] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)
+
+    def add(self, *row: object) -> None:
+        self.rows.append(row)
+        console.say("  " + " | ".join(map(str, row)))
+
+    def publish(self, name: str, workdir: Path, scratch: Path) -> None:
+        console.show(f"\n{self.title}\n{machine()}")
+        console.show_table(self.header, self.rows)
+        write_csv(scratch / "table" / f"{name}.csv", self.header, self.rows)
+        with Tracker(workdir) as tracker:
+            tracker.start(f"benchmark {name}", {"machine": machine()})
+            tracker.metrics(self.metrics)
+            tracker.files(scratch / "table", "benchmark")
+            tracker.status("FINISHED")

@@ -1,0 +1,55 @@
+"""The recommended export against the trained model, both through `predict_array`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+import sentinel_cls
+from benchmarks.common import Table, command
+from benchmarks.eurosat import TASKS, make_task
+from sentinel_cls.export.comparison import seconds_per_call
+from sentinel_cls.ingest.cache import Cache
+
+
+def run(options: Namespace, scratch: Path) -> Table:
+    header = (
+        "Task",
+        "Recommended",
+        "MB",
+        "Chips/s",
+        "PyTorch",
+        "Speed-up",
+        "Test AP",
+        "PyTorch",
+        "Export, s",
+    )
+    table = Table("Export with default settings", header)
+    for task in (*TASKS, "demo"):
+        workdir = scratch / f"work-{task}"
+        data = (
+            () if task == "demo" else ("--data", make_task(options.eurosat, task, scratch / task))
+        )
+        cache = Cache.open(Path(command("ingest", workdir, *data).result["cache"]))
+        trained = sentinel_cls.load(command("train", workdir).result["model"])
+        export = command("export", workdir)
+        best = next(
+            v for v in export.result["variants"] if v["path"] == export.result["recommended"]
+        )
+        chips = cache.reflectance(cache.indices("test")[:256], trained.bands)
+        slow, fast = (
+            len(chips) / seconds_per_call(m, chips, 3)
+            for m in (trained, sentinel_cls.load(best["path"]))
+        )
+        before, after = export.result["original"]["average_precision"], best["average_precision"]
+        speeds = f"{fast:,.0f}", f"{slow:,.0f}", f"{fast / slow:.1f}x"
+        size = f"{best['bytes'] / 1e6:.1f}"
+        table.add(
+            task,
+            best["name"],
+            size,
+            *speeds,
+            f"{after:.4f}",
+            f"{before:.4f}",
+            f"{export.seconds:.0f}",
+        )
+        table.metrics |= {f"{task}/speed_up": fast / slow, f"{task}/ap_loss": before - after}
+    return table

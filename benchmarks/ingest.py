@@ -1,0 +1,66 @@
+"""Ingest of 64 x 64 x 13 GeoTIFFs, against a plain rasterio loop. Both are whole processes."""
+
+import os
+import shutil
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+import rasterio
+
+from benchmarks.common import Table, command, python
+from benchmarks.copies import POSITIVE, repeat_chips
+
+
+def run(options: Namespace, scratch: Path) -> Table:
+    header = (
+        "Chips",
+        "rasterio loop, s",
+        "Ingest, s",
+        "Speed-up",
+        "ms per chip",
+        "Unchanged, s",
+        "Peak MB",
+    )
+    table = Table("Ingest", header)
+    for chips in (2_700, 27_000):
+        folder, workdir = scratch / "chips", scratch / "work"
+        repeat_chips(options.multispectral, folder, chips)
+        os.sync()  # so that neither side pays for writing the other's files
+        plain = python("benchmarks.ingest", folder, scratch / "plain.npy")
+        (scratch / "plain.npy").unlink()
+        os.sync()
+        first, again = (
+            command("ingest", workdir, "--data", folder, "--set", POSITIVE) for _ in "12"
+        )
+        assert first.result["chips"] == chips and again.result["reused"]
+        speed_up, each = plain.seconds / first.seconds, 1000 * first.seconds / chips
+        seconds = f"{plain.seconds:.1f}", f"{first.seconds:.1f}"
+        table.add(
+            chips,
+            *seconds,
+            f"{speed_up:.1f}x",
+            f"{each:.2f}",
+            f"{again.seconds:.1f}",
+            f"{first.megabytes:.0f}",
+        )
+        table.metrics[f"{chips}/speed_up"] = speed_up
+        shutil.rmtree(folder)
+        shutil.rmtree(workdir)
+    return table
+
+
+def _plain_loop(folder: Path, out: Path) -> None:
+    """Pixels and georeferencing into one array: no reflectance, checks, statistics or splits."""
+    files = sorted(folder.glob("*/*.tif"))
+    array, places = np.lib.format.open_memmap(out, "w+", np.uint16, (len(files), 13, 64, 64)), []
+    for row, file in enumerate(files):
+        with rasterio.open(file) as source:
+            array[row] = source.read()
+            places.append((source.crs, source.transform))
+    print(len(places))
+
+
+if __name__ == "__main__":
+    _plain_loop(Path(sys.argv[1]), Path(sys.argv[2]))

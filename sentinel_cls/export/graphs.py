@@ -15,7 +15,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 
 from sentinel_cls.model.network import Network
-from sentinel_cls.model.spec import ModelSpec
+from sentinel_cls.model.spec import ModelSpec, prefix_checksum
 
 _OPSET = 18
 
@@ -112,5 +112,7 @@ def finish(bare: onnx.ModelProto, spec: ModelSpec) -> onnx.ModelProto:
     model = helper.make_model(
         graph, ir_version=10, opset_imports=opsets, producer_name="sentinel_cls"
     )
-    helper.set_model_props(model, spec.to_metadata())
+    # The metadata is stored last, so it can hold the checksum of all that comes before it.
+    checksum = prefix_checksum(model.SerializeToString())
+    helper.set_model_props(model, spec.to_metadata() | {"checksum": checksum})
     return model

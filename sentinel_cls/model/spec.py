@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import xxhash
 from pydantic import BaseModel
 
 from sentinel_cls.errors import StoreError
@@ -78,3 +79,8 @@ def damaged(path: Path, why: object) -> StoreError:
     return StoreError(
         f"The model {path} is cut off or damaged ({why}). Copy it again, or train or export anew."
     )
+
+
+def prefix_checksum(start: bytes) -> str:
+    """For the start of an ONNX file: its length and its hash."""
+    return f"{len(start)}:{xxhash.xxh3_64_hexdigest(start)}"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from sentinel_cls.errors import StoreError
-from sentinel_cls.model.spec import ModelSpec, damaged
+from sentinel_cls.model.spec import ModelSpec, damaged, prefix_checksum
 from sentinel_cls.workers import cores_per_process
 
 if TYPE_CHECKING:
@@ -39,11 +39,16 @@ class TorchBackend:
 
 class OnnxBackend:
     def __init__(self, path: Path) -> None:
+        content = path.read_bytes()
         try:
-            self.session = onnx_session(path.read_bytes())
+            self.session = onnx_session(content)
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise damaged(path, "it is not valid ONNX") from error
-        self.spec = ModelSpec.from_metadata(self.session.get_modelmeta().custom_metadata_map, path)
+        metadata = self.session.get_modelmeta().custom_metadata_map
+        self.spec = ModelSpec.from_metadata(metadata, path)
+        length = metadata.get("checksum", "").partition(":")[0]
+        if length.isdecimal() and prefix_checksum(content[: int(length)]) != metadata["checksum"]:
+            raise damaged(path, "its graph differs from its checksum")
 
     def __call__(self, chips: np.ndarray) -> np.ndarray:
         return self.session.run(None, {"reflectance": chips})[0].astype(float)

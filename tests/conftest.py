@@ -1,0 +1,148 @@
+import json
+import os
+import shutil
+import socket
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+import sentinel_cls
+from sentinel_cls import cli
+from sentinel_cls.ingest.cache import Cache
+from sentinel_cls.tracking import Tracker
+from tests import make
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def samples():
+    if not (folder := os.environ.get("SENTINEL_CLS_SAMPLES")):
+        pytest.skip("SENTINEL_CLS_SAMPLES is not set")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def chips(tmp_path_factory):
+    return make.class_folders(tmp_path_factory.mktemp("data") / "mes données", 120)
+
+
+@pytest.fixture(scope="session")
+def ingested(tmp_path_factory, chips):
+    """A work directory to copy: MLflow takes seconds to create its tables."""
+    import mlflow.pyfunc  # noqa: F401  with MLflow loaded, the tracker starts no process
+
+    workdir = tmp_path_factory.mktemp("ingested")
+    sentinel_cls.run_ingest(sentinel_cls.load_config(data=chips, workdir=workdir))
+    with Tracker(workdir) as tracker:
+        tracker.start("first", {})
+    return workdir
+
+
+@dataclass
+class Project:
+    workdir: Path
+
+    def config(self, settings=None, data=None):
+        return sentinel_cls.load_config(None, settings or {}, data=data, workdir=self.workdir)
+
+    def ingest(self, data, settings=None):
+        return sentinel_cls.run_ingest(self.config(settings, data))
+
+    def cache(self, data, settings=None):
+        return Cache.open(self.ingest(data, settings).cache)
+
+    def train(self, settings=None):
+        return sentinel_cls.run_train(self.config(make.TINY | (settings or {})))
+
+    def evaluate(self, settings=None, data=None, **options):
+        return sentinel_cls.run_evaluate(self.config(settings, data), **options)
+
+    def copy(self, folder):
+        return Project(shutil.copytree(self.workdir, folder))
+
+    @property
+    def mlflow(self):
+        import mlflow
+
+        uri = f"sqlite:///{self.workdir}/mlflow.db"
+        return mlflow.MlflowClient(uri, uri)
+
+
+@pytest.fixture
+def empty(tmp_path):
+    return Project(tmp_path / "work")
+
+
+@pytest.fixture
+def project(ingested, tmp_path):
+    return Project(ingested).copy(tmp_path / "work dir é")
+
+
+@pytest.fixture(scope="session")
+def finished(ingested, tmp_path_factory):
+    """Trained, evaluated and exported. Only to be read."""
+    project = Project(ingested).copy(tmp_path_factory.mktemp("finished") / "work dir é")
+    trained, evaluated = project.train({"train.epochs": 8}), project.evaluate()
+    exported = sentinel_cls.run_export(project.config({"export.epochs": 6}))
+    variants = {variant.name: variant for variant in exported.variants}
+    return SimpleNamespace(
+        project=project, train=trained, evaluate=evaluated, export=exported, variants=variants
+    )
+
+
+@pytest.fixture
+def trained(finished, tmp_path):
+    return finished.project.copy(tmp_path / "copy")
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs the command line in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["sentinel-cls", *map(str, arguments)])
+        monkeypatch.setattr("signal.signal", lambda *_: None)
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        out, err = capsys.readouterr()
+        parsed = json.loads(out) if "--json" in arguments and out else None
+        return SimpleNamespace(status=stop.value.code or 0, out=out, err=err, json=parsed)
+
+    return run
+
+
+@pytest.fixture
+def port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture
+def wait_until():
+    def wait(condition, process=None):
+        deadline = time.monotonic() + 120
+        while not condition():
+            assert process is None or process.poll() is None, process.communicate()
+            assert time.monotonic() < deadline, "it never happened"
+            time.sleep(0.01)
+
+    return wait

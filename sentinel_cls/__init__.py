@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from sentinel_cls.errors import SentinelError
     from sentinel_cls.evaluate.stage import run_evaluate
     from sentinel_cls.export.stage import run_export
-    from sentinel_cls.imagery.scene import read
+    from sentinel_cls.imagery.image import read
     from sentinel_cls.ingest.stage import run_ingest
     from sentinel_cls.predict.loading import load
     from sentinel_cls.settings import load_config
@@ -40,7 +40,7 @@ _MODULES = {
     "SentinelError": "errors",
     "load": "predict.loading",
     "load_config": "settings",
-    "read": "imagery.scene",
+    "read": "imagery.image",
     "run_evaluate": "evaluate.stage",
     "run_export": "export.stage",
     "run_ingest": "ingest.stage",

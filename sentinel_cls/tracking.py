@@ -291,17 +291,30 @@ def fetch_model(uri: str, workdir: Path, folder: Path) -> Path:
         client = _client(store)
         import mlflow
 
-        if uri.startswith("runs:/"):
-            run_id, _, name = uri.removeprefix("runs:/").strip("/").partition("/")
-            uri = "models:/" + client.get_run(run_id).data.tags[_MODEL_TAG + (name or MODEL_NAME)]
-        mlflow.artifacts.download_artifacts(
-            uri, dst_path=str(folder), tracking_uri=store.uri, registry_uri=store.uri
-        )
+        # Resolved here: MLflow would look a models:/ address up in its global store, not ours.
+        location = _location(client, uri)
+        mlflow.artifacts.download_artifacts(location, dst_path=str(folder), tracking_uri=store.uri)
         return next(folder.glob("**/data/*"))
     except Exception as error:
         raise StoreError(
             f"Cannot load {uri} from MLflow at {store}: {_gist(error)}. Check it in `make ui`."
         ) from error
+
+
+def _location(client: Any, uri: str) -> str:
+    kind, _, address = uri.partition(":")
+    part: object
+    name, _, part = address.strip("/").partition("/")
+    if kind == "runs":
+        name, part = client.get_run(name).data.tags[_MODEL_TAG + (part or MODEL_NAME)], ""
+    if "@" in name:
+        name, alias = name.split("@", 1)
+        part = client.get_model_version_by_alias(name, alias).version
+    elif part == "latest":
+        part = max(int(v.version) for v in client.search_model_versions(f"name = '{name}'"))
+    if not part:
+        return client.get_logged_model(name).artifact_location
+    return client.get_model_version_download_uri(name, str(part))
 
 
 def serve_ui(workdir: Path, port: int) -> None:

@@ -1,6 +1,7 @@
 """Pools of worker processes that are safe in scripts and notebooks, and die with their parent."""
 
 import os
+import signal
 import threading
 import time
 from collections import deque
@@ -27,8 +28,13 @@ def process_pool(size: int) -> Executor:
 
     single_threaded = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     return ProcessPoolExecutor(
-        size, initializer=exit_with_parent, initargs=(os.getpid(),), env=single_threaded
+        size, initializer=_become_worker, initargs=(os.getpid(),), env=single_threaded
     )
+
+
+def _become_worker(parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    exit_with_parent(parent)
 
 
 def exit_with_parent(parent: int) -> None:

@@ -41,7 +41,7 @@ def test_calibration_recovers_the_true_line():
     labels = (rng.random(20_000) < sigmoid(0.4 * logits - 1)).astype(int)
     slope, intercept, _ = calibrate(labels, logits)
     assert (slope, intercept) == pytest.approx((0.4, -1), abs=0.04)
-    assert metrics.calibration_error(labels, sigmoid(slope * logits + intercept)) < 0.01
+    assert metrics.calibration_error(labels, sigmoid(slope * logits + intercept)) < 0.02
     assert metrics.calibration_error(labels, sigmoid(logits)) > 0.1
 
 

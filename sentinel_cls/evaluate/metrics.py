@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from sentinel_cls.scores import Ranking, ratio
 
@@ -57,8 +58,18 @@ def _resamples(units: np.ndarray) -> Iterator[np.ndarray]:
         yield rng.exponential(size=(_AT_ONCE, len(names)))[:, unit_of]
 
 
-def _estimate(value: np.ndarray, resampled: list[np.ndarray]) -> Estimate:
-    low, high = np.quantile(np.concatenate(resampled), [0.025, 0.975])
+def _tail(labels: np.ndarray, units: np.ndarray) -> float:
+    """The share to cut from each end for 95%. A bootstrap of few units is too narrow, by as much
+    as a normal interval is narrower than Student's, so it is widened by that."""
+    sizes = [np.unique(units[labels == y].astype(str), return_counts=True)[1] for y in (0, 1)]
+    count = max(2, min(size.sum() ** 2 / (size**2).sum() for size in sizes))
+    return max(
+        0.001, special.ndtr(special.stdtrit(count - 1, 0.025) * np.sqrt((count + 1) / (count - 1)))
+    )
+
+
+def _estimate(value: np.ndarray, resampled: list[np.ndarray], tail: float) -> Estimate:
+    low, high = np.quantile(np.concatenate(resampled), [tail, 1 - tail])
     return Estimate(float(value), float(min(low, value)), float(max(high, value)))
 
 
@@ -76,7 +87,10 @@ def estimates(
         for weights in _resamples(units)
     ]
     point = scores(labels, probabilities, threshold)
-    return {name: _estimate(point[name], [part[name] for part in resampled]) for name in NAMES}
+    tail = _tail(labels, units)
+    return {
+        name: _estimate(point[name], [part[name] for part in resampled], tail) for name in NAMES
+    }
 
 
 def differences(
@@ -92,7 +106,10 @@ def differences(
         return {name: after[name] - before[name] for name in NAMES}
 
     point, resampled = gaps(None), [gaps(weights) for weights in _resamples(units)]
-    return {name: _estimate(point[name], [part[name] for part in resampled]) for name in NAMES}
+    tail = _tail(labels, units)
+    return {
+        name: _estimate(point[name], [part[name] for part in resampled], tail) for name in NAMES
+    }
 
 
 def confusion(labels: np.ndarray, flagged: np.ndarray) -> dict[str, int]:

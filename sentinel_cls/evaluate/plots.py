@@ -95,11 +95,7 @@ def _reliability(axes: Axes, findings: Findings) -> None:
     axes.scatter(claimed, observed, 15 + 220 * np.sqrt(count / count.sum()), BLUE, clip_on=False)
     error = metrics.calibration_error(findings.labels, findings.probabilities)
     axes.text(
-        0.98,
-        0.04,
-        f"calibration error {error:.3f}\nlarger dots hold more chips",
-        ha="right",
-        size=9,
+        0.02, 0.93, f"calibration error {error:.3f}\nlarger dots hold more chips", va="top", size=9
     )
     axes.set(xlim=_UNIT, ylim=_UNIT)
 

@@ -10,20 +10,21 @@ from sentinel_cls.model.network import STAGES, Network, is_silent
 
 # Blocks take this part of the cut, in the exponent. A block can go at little cost because its
 # shortcut remains; a channel's loss is felt by every layer after it.
-_BLOCKS_PART = 0.65
+_BLOCKS_PART = 0.8
+_WEIGHTS_PART = 1.4  # weights shrink faster than arithmetic: to a seventh, for a quarter
 _WIDTH_STEP = 16  # INT8 kernels work on 16 channels at a time
 
 
 def multiply_adds(network: Network, chip: Tensor) -> int:
-    return sum(weights * cells for weights, cells in _convolutions(network, chip).values())
+    return sum(c.weight.numel() * cells for c, cells in _convolutions(network, chip).items())
 
 
-def _convolutions(network: Network, chip: Tensor) -> dict[nn.Conv2d, tuple[int, int]]:
-    """Each convolution's count of weights, and of the output cells that use them."""
+def _convolutions(network: Network, chip: Tensor) -> dict[nn.Conv2d, int]:
+    """Each convolution's count of output cells."""
     found = {}
 
     def note(layer: nn.Conv2d, _: object, out: Tensor) -> None:
-        found[layer] = layer.weight.numel(), out[0, 0].numel()
+        found[layer] = out[0, 0].numel()
 
     hooks = [m.register_forward_hook(note) for m in network.modules() if isinstance(m, nn.Conv2d)]
     with torch.no_grad():
@@ -40,7 +41,8 @@ def prune(original: Network, chips: Tensor, share: float) -> Network:
     with torch.no_grad():
         logits = network(chips)
     _remove_blocks(network, chips, logits, whole * keep**_BLOCKS_PART)
-    _narrow(network, chips, _widest_within(network, chips, whole * keep))
+    weights = sum(parameter.numel() for parameter in original.parameters()) * keep**_WEIGHTS_PART
+    _narrow(network, chips, _widest_within(network, chips, whole * keep, weights))
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
@@ -71,23 +73,20 @@ def _remove_blocks(network: Network, chips: Tensor, logits: Tensor, budget: floa
             )
 
 
-def _widest_within(network: Network, chips: Tensor, budget: float) -> int:
+def _widest_within(network: Network, chips: Tensor, arithmetic: float, weights: float) -> int:
     """One cap on every layer's width. It spares the narrow early layers, whose filters all
     count, and cuts the wide late ones, which hold most of the weights."""
     layers = _convolutions(network, chips)
 
-    def cost(width: int) -> int:
-        return sum(
-            min(layer.in_channels, width)
-            * min(layer.out_channels, width)
-            * layer.kernel_size[0] ** 2
-            * cells
-            for layer, (_, cells) in layers.items()
-        )
+    def fits(width: int) -> bool:
+        sizes = [
+            min(c.in_channels, width) * min(c.out_channels, width) * c.kernel_size[0] ** 2
+            for c in layers
+        ]
+        cost = sum(size * cells for size, cells in zip(sizes, layers.values(), strict=True))
+        return cost <= arithmetic and sum(sizes) <= weights
 
-    return next(
-        (w for w in range(512, _WIDTH_STEP, -_WIDTH_STEP) if cost(w) <= budget), _WIDTH_STEP
-    )
+    return next(filter(fits, range(512, _WIDTH_STEP, -_WIDTH_STEP)), _WIDTH_STEP)
 
 
 def _narrow(network: Network, chips: Tensor, width: int) -> None:

@@ -30,7 +30,7 @@ def recover(
     untouched = pruned.resnet.conv1.out_channels == original.resnet.conv1.out_channels
     recipe = Recipe(
         epochs=epochs,
-        lr=3e-3,
+        lr=1.5e-3,
         batch_size=batch_size,
         freeze=int(untouched and len(pruned.resnet.layer2) > 0),
         train_stem=not untouched,

@@ -135,7 +135,7 @@ def _contradiction(order: Order, levels: np.ndarray) -> str | None:
     if level.get(CIRRUS, 0) > 2 * min(level[band] for band in bands) + 200:
         return f"layer {order.index(CIRRUS) + 1} is too bright to be cirrus (B10)"
     if {"B08", "B11", "B12"} <= level.keys():
-        like_nir = abs(level["B12"] - level["B08"]) < 0.25 * level["B08"]
+        like_nir = abs(level["B12"] - level["B08"]) < 0.35 * level["B08"]
         if like_nir and level["B12"] > max(1.4 * level["B11"], 500):
             return f"layer {order.index('B12') + 1} looks like near infrared (B8A), not B12"
     return None

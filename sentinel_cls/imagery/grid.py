@@ -1,6 +1,8 @@
 """Where pixels lie on the ground."""
 
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ from affine import Affine
 
 WGS84 = "EPSG:4326"
 _EARTH_RADIUS = 6_371_000
+_STRIP_PIXELS = 2**18
 
 
 class Window(NamedTuple):
@@ -20,6 +23,19 @@ class Window(NamedTuple):
     @property
     def slices(self) -> tuple[slice, slice]:
         return slice(self.row, self.row + self.height), slice(self.column, self.column + self.width)
+
+
+def side_by_side(windows: Sequence[Window]) -> list[tuple[Window, list[Window]]]:
+    """Join windows that adjoin in a row into strips: one read costs little more than one chip's."""
+    strips: list[tuple[Window, list[Window]]] = []
+    for window in windows:
+        strip, members = strips[-1] if strips else (window, [])
+        adjoins = window[:3] == (strip.row, strip.column + strip.width, strip.height)
+        if adjoins and strip.height * strip.width < _STRIP_PIXELS:
+            strips[-1] = strip._replace(width=strip.width + window.width), [*members, window]
+        else:
+            strips.append((window, [window]))
+    return strips
 
 
 @dataclass(frozen=True)
@@ -51,7 +67,10 @@ class Grid:
 
     def pixel_metres(self) -> tuple[float, float]:
         """The height and width on the ground of a pixel in the middle."""
-        assert self.crs is not None
+        assert self.crs and self.transform
+        if re.fullmatch(r"EPSG:32[67]\d\d", self.crs):  # UTM is in true metres, within 0.1%
+            a, b, _, d, e, _ = self.transform[:6]
+            return math.hypot(b, e), math.hypot(a, d)
         middle = self.corners(Window(self.height // 2, self.width // 2, 1, 1))
         height, width = side_metres(to_lonlat(self.crs, np.array([middle])))[0]
         return float(height), float(width)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sentinel_cls.imagery.bands import RGB
+from sentinel_cls.imagery.bands import CIRRUS, RGB
 
 MAX_CHIP_SIDE = 4096
 
@@ -13,6 +13,7 @@ MAX_CHIP_SIDE = 4096
 STEPS, SHIFT, NODATA = 10_000, 30_000, -32768
 
 FALSE_COLOUR = ("B08", "B04", "B03")
+_HAZE = {"B02": 0.065, "B03": 0.04, "B04": 0.022}
 
 
 def encode(reflectance: np.ndarray) -> np.ndarray:
@@ -58,6 +59,8 @@ def colour(reflectance: np.ndarray, bands: Sequence[str], shown: Sequence[str] =
     """An 8-bit picture (height, width, 3). The stretch is fixed, so that chips can be compared."""
     if not set(shown) <= set(bands):
         shown = (*bands[::-1], *bands, *bands)[:3]
-    white = np.array([0.28 if band in RGB else 0.5 for band in shown], np.float32)
+    # Only L1C has a cirrus band, and it also has the blue veil of the air.
+    black = np.array([_HAZE.get(band, 0) * (CIRRUS in bands) for band in shown], np.float32)
+    white = np.array([0.24 if band in RGB else 0.45 for band in shown], np.float32)
     layers = reflectance[[list(bands).index(band) for band in shown]].transpose(1, 2, 0)
-    return (255 * np.nan_to_num(layers / white).clip(0, 1) ** 0.8).astype(np.uint8)
+    return (255 * np.nan_to_num((layers - black) / white).clip(0, 1) ** 0.7).astype(np.uint8)

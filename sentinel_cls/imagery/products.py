@@ -181,6 +181,7 @@ def find_images(root: Path) -> list[Path]:
 def _images_among(folder: Path, names: list[str]) -> Iterable[Path]:
     if any((folder / part).is_dir() for part in ("GRANULE", "R10m", "R20m", "R60m")):
         return [folder]
+    items = [name for name in names if name.endswith(".json")]
     names = [name for name in names if _is_image(name) or name.lower().endswith(".zip")]
     groups: dict[str | None, list[str]] = {}
     for name in names:
@@ -191,6 +192,12 @@ def _images_among(folder: Path, names: list[str]) -> Iterable[Path]:
         if pattern and _are_band_files(folder, files)
     }
     taken = {name for files in products.values() for name in files}
+    for item in items if len(items) <= metadata.MAX_SHARED_ITEMS else ():
+        assets = metadata.stac_assets(folder / item) or []
+        files = [a.path.name for a in assets if len(a.names) == 1 and spectral(a.names)]
+        if len(files) > 1 and taken.isdisjoint(files):  # only the item knows their bands
+            products[item] = files
+            taken |= {asset.path.name for asset in assets}
     rest = [name for name in names if name not in taken]
     if products:
         rest = [name for name in rest if not _COMPANION.search(name) and band_name(name) != SCL]
@@ -201,7 +208,7 @@ def _images_among(folder: Path, names: list[str]) -> Iterable[Path]:
 
 def _are_band_files(folder: Path, names: list[str]) -> bool:
     """Chips may be called B2.tif or red.png too, but then they have several layers."""
-    from sentinel_cls.imagery.rasters import open_raster
+    from sentinel_cls.imagery.decoders import open_raster
 
     bands = spectral(map(band_name, names))
     if len(bands) < 2:

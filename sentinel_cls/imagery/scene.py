@@ -1,6 +1,5 @@
 """The one reader: any supported image as named bands of reflectance on one grid."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,19 +7,19 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from affine import Affine
-from rasterio.crs import CRS
 
 from sentinel_cls.errors import ImageryError
 from sentinel_cls.imagery import pixels, radiometry
 from sentinel_cls.imagery.band_order import choose_order, named_order
-from sentinel_cls.imagery.bands import OTHER, SCL, band_name, parse_bands, spectral
-from sentinel_cls.imagery.grid import Grid, Window
-from sentinel_cls.imagery.notes import Note, Teller
+from sentinel_cls.imagery.bands import OTHER, SCL, band_name, spectral
+from sentinel_cls.imagery.decoders import open_raster
+from sentinel_cls.imagery.grid import Grid, Window, side_by_side
+from sentinel_cls.imagery.notes import Note
 from sentinel_cls.imagery.options import Habit, ReadOptions
+from sentinel_cls.imagery.placement import Placement
 from sentinel_cls.imagery.products import Member, locate
 from sentinel_cls.imagery.radiometry import Radiometry
-from sentinel_cls.imagery.rasters import Raster, open_raster
+from sentinel_cls.imagery.rasters import Raster
 
 MAX_READ_BYTES = 8 * 2**30
 _CLOUD_CLASSES = (3, 8, 9, 10)  # shadow, cloud, dense cloud, cirrus
@@ -79,18 +78,23 @@ class Scene:
                 reflectance[place] = self._reflectance([band], window)[0]
             return reflectance
 
-    def read_chip(
-        self, bands: Sequence[str], size: int, window: Window | None = None
-    ) -> np.ndarray:
-        """A square chip, as ingest and prediction both make it."""
-        window = window or self.grid.whole
-        if max(window.height, window.width) > pixels.MAX_CHIP_SIDE:
-            raise ImageryError(
-                f"{self.path}: at {window.width} x {window.height} px it is a scene; chips have at "
-                f"most {pixels.MAX_CHIP_SIDE} px a side. Label a scene with points or polygons, "
-                "and map it with --out map.tif."
-            )
-        return pixels.resize(self.read(window, bands), size, size)
+    def read_chips(
+        self, bands: Sequence[str], size: int, windows: Sequence[Window]
+    ) -> Iterator[np.ndarray]:
+        """Square chips, as ingest and prediction both make them."""
+        for strip, members in side_by_side(windows):
+            if max(members[0].height, members[0].width) > pixels.MAX_CHIP_SIDE:
+                raise ImageryError(
+                    f"{self.path}: at {strip.width} x {strip.height} px it is a scene; chips have "
+                    f"at most {pixels.MAX_CHIP_SIDE} px a side. Label a scene with points or "
+                    "polygons, and map it with --out map.tif."
+                )
+            values = self.read(strip, bands)
+            for window in members:
+                left = window.column - strip.column
+                yield pixels.resize(
+                    np.ascontiguousarray(values[:, :, left : left + window.width]), size, size
+                )
 
     def require(self, bands: Sequence[str]) -> None:
         if missing := [band for band in bands if band not in self._layers]:
@@ -105,7 +109,7 @@ class Scene:
             return None
         layer = self._layers[SCL]
         with _blaming(self.path):
-            source = _Placement(self.grid, layer.raster.header.grid, window or self.grid.whole)
+            source = Placement(self.grid, layer.raster.header.grid, window or self.grid.whole)
             classes = layer.raster.read([layer.index], source.window)
             cloudy = np.where(classes > 0, np.isin(classes, _CLOUD_CLASSES), np.float32("nan"))
             return source.spread(cloudy)[0]
@@ -113,7 +117,7 @@ class Scene:
     def _reflectance(self, bands: Sequence[str], window: Window) -> np.ndarray:
         layers = [self._layers[band] for band in bands]
         raster = layers[0].raster
-        source = _Placement(self.grid, raster.header.grid, window)
+        source = Placement(self.grid, raster.header.grid, window)
         raw = raster.read([layer.index for layer in layers], source.window)
         scaling = [self._scaling[band] for band in bands]
         return source.spread(radiometry.to_reflectance(raw, scaling, raster.header.nodata))
@@ -219,45 +223,6 @@ def _pixel_area(grid: Grid) -> float:
     return abs(grid.transform.determinant) if grid.transform else 1 / (grid.height * grid.width)
 
 
-class _Placement:
-    """Which pixel of a file lies under the centre of each pixel of a window on the scene's grid.
-
-    Nearest-pixel lookup keeps nodata sharp, and makes a window equal to that part of the whole.
-    """
-
-    def __init__(self, scene: Grid, file: Grid, window: Window) -> None:
-        self.window, self.lookup = window, None
-        inside = (
-            min(window.row, window.column) >= 0
-            and window.row + window.height <= scene.height
-            and window.column + window.width <= scene.width
-        )
-        if inside and (file is scene or file == scene):
-            return
-        if scene.transform and file.transform:
-            to_file = ~file.transform * scene.transform
-        else:
-            to_file = Affine.scale(file.width / scene.width, file.height / scene.height)
-        if abs(to_file.b) + abs(to_file.d) > 1e-6:
-            raise ImageryError("its band files are rotated against each other. Reproject them.")
-        rows = (np.arange(window.height) + window.row + 0.5) * to_file.e + to_file.f
-        columns = (np.arange(window.width) + window.column + 0.5) * to_file.a + to_file.c
-        self.outside = (rows < 0) | (rows >= file.height), (columns < 0) | (columns >= file.width)
-        rows = rows.clip(0, file.height - 1).astype(int)
-        columns = columns.clip(0, file.width - 1).astype(int)
-        top, left = int(rows.min()), int(columns.min())
-        self.window = Window(top, left, int(rows.max()) - top + 1, int(columns.max()) - left + 1)
-        self.lookup = rows - top, columns - left
-
-    def spread(self, values: np.ndarray) -> np.ndarray:
-        if self.lookup is None:
-            return values
-        values = values.take(self.lookup[1], axis=2).take(self.lookup[0], axis=1)
-        values[:, self.outside[0]] = np.nan
-        values[:, :, self.outside[1]] = np.nan
-        return values
-
-
 @contextmanager
 def _blaming(path: Path) -> Iterator[None]:
     """Name the image in every error. Decoders raise all sorts for a damaged file."""
@@ -275,43 +240,3 @@ def _blaming(path: Path) -> Iterator[None]:
 
 def cloud_share(clouds: np.ndarray | None) -> float | None:
     return None if clouds is None or np.isnan(clouds).all() else float(np.nanmean(clouds))
-
-
-@dataclass(frozen=True)
-class Image:
-    reflectance: np.ndarray  # float32 (bands, height, width), NaN where there is no data
-    bands: tuple[str, ...]  # always in ESA order
-    crs: CRS | None
-    transform: Affine | None
-    cloud_share: float | None  # known only where there is an SCL layer
-    notes: tuple[str, ...]  # what was assumed, and why
-
-
-_teller = Teller()
-
-
-def read(
-    path: str | os.PathLike[str],
-    bands: Sequence[str] | str | None = None,
-    *,
-    scale: float | None = None,
-    offset: float | None = None,
-    window: tuple[int, int, int, int] | None = None,
-) -> Image:
-    """Read an image as reflectance.
-
-    `bands`, `scale` and `offset` mean what data.bands, data.scale and data.offset do.
-    `window` is (row, column, height, width), in pixels of the finest band.
-    """
-    order = parse_bands(bands, "bands") if bands else None
-    with Scene(Path(path).expanduser(), ReadOptions(order, scale, offset)) as scene:
-        _teller.tell(path, scene.notes)
-        area, grid = Window(*window) if window else scene.grid.whole, scene.grid
-        return Image(
-            scene.read(area),
-            scene.bands,
-            CRS.from_user_input(grid.crs) if grid.crs else None,
-            grid.transform * Affine.translation(area.column, area.row) if grid.transform else None,
-            cloud_share(scene.clouds(area)),
-            tuple(note.text for note in scene.notes),
-        )

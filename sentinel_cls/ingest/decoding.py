@@ -28,6 +28,7 @@ from sentinel_cls.workers import cores, map_ahead, process_pool
 
 LARGEST_DEFAULT_SIZE = 256
 _PILOT_FILES = 48
+_TILE_ROWS = 1024
 _WORTH_PROCESSES = 2e8  # values to decode: starting workers takes about half a second
 
 
@@ -71,6 +72,9 @@ def make_plan(labelled: Labelled, data: DataConfig, usual: Habit | None) -> Plan
         bands = without  # L1C and L2A in one set
     sides = Counter(max(scene.grid.height, scene.grid.width) for scene in scenes)
     size = labelled.size or data.size or min(sides.most_common(1)[0][0], LARGEST_DEFAULT_SIZE)
+    if not labelled.size and size > max(sides):
+        text = f"data.size={size} only blows up chips of {max(sides)} px: prefer model.input_size"
+        labelled.notes.append(Note(text, True))
     # A file that doubts its own offset has no say in the habit.
     sure = [scene for scene in scenes if not any(note.warning for note in scene.notes)] or scenes
     habit = usual or Counter(scene.habit for scene in sure).most_common(1)[0][0]
@@ -96,8 +100,7 @@ def decode_all(jobs: list[Job], plan: Plan, array: ArrayFile) -> Iterator[Decode
     parallel = cores() > 1 and values > _WORTH_PROCESSES
     # Small chips spend their time in Python, where threads only get in each other's way.
     workers = min(cores(), 16) if parallel or plan.size > 128 else 1
-    step = max(1, min(256, len(jobs) // (4 * workers)))
-    batches = [jobs[start : start + step] for start in range(0, len(jobs), step)]
+    batches = list(_batches(jobs, max(1, min(256, len(jobs) // (4 * workers)))))
     with (
         process_pool(workers) if parallel else ThreadPoolExecutor(workers) as pool,
         console.progress("Reading", len(jobs)) as advance,
@@ -107,16 +110,26 @@ def decode_all(jobs: list[Job], plan: Plan, array: ArrayFile) -> Iterator[Decode
             yield from results
 
 
+def _batches(jobs: list[Job], files: int) -> Iterator[list[Job]]:
+    """A scene is shared out by rows of tiles, so that no two workers decode the same tile."""
+    for part, group in groupby(jobs, key=lambda job: job[2] and (job[1], job[2].row // _TILE_ROWS)):
+        those = list(group)
+        step = len(those) if part else files
+        yield from (those[start : start + step] for start in range(0, len(those), step))
+
+
 def _decode_batch(plan: Plan, array: ArrayFile, jobs: list[Job]) -> list[Decoded | str]:
     results: list[Decoded | str] = []
     with array.writer() as write:
         for path, group in groupby(jobs, key=lambda job: job[1]):
-            chips = list(group)
-            end = len(results) + len(chips)
+            rows, _, wanted = zip(*group, strict=True)
+            end = len(results) + len(rows)
             try:
                 with Scene(path, plan.options) as scene:
-                    for row, _, window in chips:
-                        codes, decoded = _decode(scene, window or scene.grid.whole, plan)
+                    windows = [window or scene.grid.whole for window in wanted]
+                    chips = scene.read_chips(plan.bands, plan.size, windows)
+                    for row, window, chip in zip(rows, windows, chips, strict=True):
+                        codes, decoded = _describe(scene, window, chip, plan)
                         write(row, codes)
                         results.append(decoded)
             except ImageryError as error:
@@ -124,8 +137,9 @@ def _decode_batch(plan: Plan, array: ArrayFile, jobs: list[Job]) -> list[Decoded
     return results
 
 
-def _decode(scene: Scene, window: Window, plan: Plan) -> tuple[np.ndarray, Decoded]:
-    chip = scene.read_chip(plan.bands, plan.size, window)
+def _describe(
+    scene: Scene, window: Window, chip: np.ndarray, plan: Plan
+) -> tuple[np.ndarray, Decoded]:
     codes = pixels.encode(chip)
     notes, grid = scene.notes, scene.grid
     if scene.bands != plan.bands:

@@ -79,7 +79,7 @@ def current_cache(config: Config) -> Cache:
     assert data.path
     # A cache is enough to train on: it may have been copied to a server without its files.
     sources = [data.path, *(file for file in data.labels or () if file.is_absolute())]
-    present = made_with.data.path and all(source.exists() for source in sources)
+    present = all(source.exists() for source in sources)
     if present and Inputs(data, made_with.split.test_region).signature != cache.manifest.signature:
         raise StoreError(f"{data.path} or its labels changed after ingest. Run ingest again.")
     return cache

@@ -145,7 +145,8 @@ class Classifier:
 
         try:
             with Scene(path, options) as scene:
-                chip, grid = scene.read_chip(self.bands, self.spec.chip_size), scene.grid
+                grid = scene.grid
+                (chip,) = scene.read_chips(self.bands, self.spec.chip_size, [grid.whole])
         except ImageryError as error:
             return path, error, []
         if np.isnan(chip).all():

@@ -30,9 +30,10 @@ class Journal:
     ) -> tuple[Run, bool]:
         """The unfinished run of this same command, or a new one; and whether it is the former."""
         config = self.config
-        training = config.model_dump(mode="json", include={"model", "train"})
+        training = config.model_dump(mode="json", include={"model", "train"}, exclude_defaults=True)
+        training = flatten(training)
         for free_to_change in ("processes", "workers", "stream"):
-            del training["train"][free_to_change]
+            training.pop(f"train.{free_to_change}", None)
         key = digest(
             training, self.cache.manifest.fingerprint, parent, fold, facts["model.weights"]
         )

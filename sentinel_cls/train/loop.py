@@ -57,7 +57,7 @@ class Trainer:
         self.sampler = Sampler(
             rows, self.cache.labels[rows], self.recipe.batch_size, settings.seed, settings.balance
         )
-        self.optimizer = make_optimizer(self.network, settings)
+        self.optimizer = make_optimizer(self.network, settings, self.recipe)
         self.scaler = self.hardware.scaler()
         self.progress = Progress()
         self.best: dict[str, Tensor] = {}
@@ -96,7 +96,7 @@ class Trainer:
         chips = max(1, steps - done) * self.recipe.batch_size
         mean_loss = self._require_finite(self.world.sum(total).item() / chips)
         speed = chips / (time.perf_counter() - started)
-        rate = self.optimizer.param_groups[0]["lr"]
+        rate = self._rate(progress.step - 1)
         return {"train_loss": mean_loss, "images_per_second": speed, "learning_rate": rate}
 
     def steps(self) -> Iterator[Tensor]:
@@ -107,12 +107,10 @@ class Trainer:
             progress.step - progress.epoch * self.sampler.steps :
         ]
         batches = self.batches([draws[world.rank :: world.size] for draws in plan])
-        all_steps = self.recipe.epochs * self.sampler.steps
         for _ in plan:
             with record_function("data"):
                 chips, labels = next(batches)
-            factor = rate_factor(settings.schedule, progress.step, all_steps, progress.plateaus)
-            set_rate(self.optimizer, self.recipe.lr * factor)
+            set_rate(self.optimizer, self._rate(progress.step))
             loss = self._backward(model, chips, labels)
             if settings.clip:
                 self.scaler.unscale_(self.optimizer)
@@ -122,6 +120,12 @@ class Trainer:
             self.optimizer.zero_grad()
             progress.step += 1
             yield loss
+
+    def _rate(self, step: int) -> float:
+        steps = self.recipe.epochs * self.sampler.steps
+        return self.recipe.lr * rate_factor(
+            self.settings.schedule, step, steps, self.progress.plateaus
+        )
 
     def _backward(self, model: nn.Module, chips: Tensor, labels: Tensor) -> Tensor:
         """Accumulate the gradient of the mean loss over the global batch."""

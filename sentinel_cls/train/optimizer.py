@@ -7,21 +7,32 @@ from torch import nn
 
 from sentinel_cls.config import TrainConfig
 from sentinel_cls.model.network import Network
+from sentinel_cls.train.recipe import Recipe
 
 _HEAD_FACTOR = 3.0  # the head starts from zero, and has the furthest to go
+# Neighbouring bands and pixels move together, so a full step would drown the pretrained filters.
+_NEW_BAND_FACTOR = 0.1
 _WARM_UP = 0.25
 
 
-def make_optimizer(network: Network, settings: TrainConfig) -> torch.optim.Optimizer:
+def make_optimizer(
+    network: Network, settings: TrainConfig, recipe: Recipe
+) -> torch.optim.Optimizer:
     """Over all parameters. Those that are frozen get no gradient, and cost nothing."""
     decay = settings.weight_decay / (100 if settings.optimizer == "sgd" else 1)
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in network.resnet.named_parameters():
         factor = _HEAD_FACTOR if name.startswith("fc.") else 1.0
+        if name == "conv1.weight" and not recipe.train_stem:
+            factor = _NEW_BAND_FACTOR
         groups.setdefault((factor, decay if parameter.ndim > 1 else 0.0), []).append(parameter)
     listed = [{"params": ps, "factor": f, "weight_decay": d} for (f, d), ps in groups.items()]
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(listed, momentum=0.9, nesterov=True, fused=True)
+        sgd = torch.optim.SGD(listed, momentum=0.9, nesterov=True, fused=True)
+        # Fused SGD makes its buffers only in the first step, and some blocks join later.
+        for parameter in network.resnet.parameters():
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
     # Short memories, for runs of a few hundred steps.
     return torch.optim.AdamW(listed, betas=(0.8, 0.99), fused=True)
 

@@ -89,12 +89,13 @@ def test_wrong_labels_head_the_suspects(project, chips, tmp_path):
 
 def test_a_new_threshold_reaches_the_saved_model(project, chips, tmp_path):
     def flip(labels, splits):
-        labels[np.flatnonzero((splits == "val") & (labels == 0))[:1]] = 1
+        labels[np.flatnonzero((splits == "val") & (labels == 0))[::3]] = 1
         return labels
 
     relabelled(project, chips, tmp_path, flip)
     run = project.train({"train.epochs": 6})
-    usual, eager = project.evaluate(), project.evaluate({"evaluate.min_recall": 1})
+    usual = project.evaluate({"evaluate.min_precision": 1})
+    eager = project.evaluate({"evaluate.min_recall": 1})
     assert eager.threshold < usual.threshold and project.evaluate().threshold == eager.threshold
     for address in (run.model, f"runs:/{run.run_id}/model"):
         assert sentinel_cls.load(address, workdir=project.workdir).threshold == eager.threshold

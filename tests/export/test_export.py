@@ -140,6 +140,13 @@ def test_the_registry(finished, chips, monkeypatch):
     assert (
         sentinel_cls.load("models:/sentinel_cls@trained", workdir=workdir).spec.variant == "trained"
     )
+    versions = (
+        sentinel_cls.load(f"models:/sentinel_cls/{v}", workdir=workdir) for v in (1, "latest")
+    )
+    assert [model.spec.variant for model in versions] == [
+        "trained",
+        finished.export.recommended.stem,
+    ]
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{workdir}/mlflow.db")
     assert (
         mlflow.pyfunc.load_model(finished.export.registered).predict([str(file)])["probability"][0]

@@ -28,7 +28,7 @@ def stored(array, kind):
     return (array / 1e4).astype("float32") if kind == "reflectance" else array.astype(kind)
 
 
-def assert_reads_as(path, array, bands, **options):
+def assert_reads_as(path, array, bands, /, **options):
     image = read(path, **options)
     assert image.bands == tuple(band for band in ESA if band in bands)
     assert image.reflectance.dtype == np.float32
@@ -217,4 +217,5 @@ resource.setrlimit(resource.RLIMIT_DATA, (2**32, 2**32))
 try: read(sys.argv[1])
 except sentinel_cls.SentinelError as error: print(error)
 """
-    assert "60000 x 60000 px" in make.python(code, path)
+    message = make.python(code, path)
+    assert "a.tif" in message and "alloc" not in message and "MemoryError" not in message

@@ -1,0 +1,72 @@
+"""Anything that GDAL reads, by window."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import rasterio
+from rasterio.enums import ColorInterp, MaskFlags
+
+from sentinel_cls.imagery.grid import Grid, Window
+from sentinel_cls.imagery.rasters import (
+    CHIP_PIXELS,
+    Header,
+    Raster,
+    check_size,
+    is_alpha,
+    layer_names,
+)
+
+
+class Windowed(Raster):
+    def __init__(self, location: str) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+            self.file = file = rasterio.open(location)
+        dtype = np.dtype(file.dtypes[0]) if file.count else np.dtype("uint8")
+        check_size(file.count, file.height, file.width, dtype, file.block_shapes[:1])
+        self.alpha = file.colorinterp[-1] == ColorInterp.alpha and is_alpha(
+            self._sample([file.count])
+        )
+        self.masked = file.mask_flag_enums[0] == [MaskFlags.per_dataset]
+        count = file.count - self.alpha
+        placed = not file.transform.is_identity
+        on_earth = file.crs and (file.crs.is_projected or file.crs.is_geographic)
+        crs = file.crs.to_string() if on_earth and placed else None
+        self.header = Header(
+            Grid(file.height, file.width, crs, file.transform if placed else None),
+            dtype,
+            layer_names(file.descriptions[:count], file.tags()),
+            file.nodata,
+            dict(enumerate(file.scales)),
+            dict(enumerate(file.offsets)),
+            file.tags() | file.tags(1),
+        )
+
+    def read(self, layers: Sequence[int], window: Window) -> np.ndarray:
+        area = rasterio.windows.Window(window.column, window.row, window.width, window.height)
+        pixels = self.file.read([layer + 1 for layer in layers], window=area)
+        if self.alpha:
+            pixels[:, self.file.read(self.file.count, window=area) == 0] = 0
+        elif self.masked:
+            pixels[:, self.file.read_masks(1, window=area) == 0] = 0
+        return pixels
+
+    def sample(self) -> np.ndarray:
+        return self._sample(list(range(1, len(self.header.names) + 1)))
+
+    def _sample(self, indexes: list[int]) -> np.ndarray:
+        height, width = self.file.shape
+        if height * width <= 4 * CHIP_PIXELS or self.file.overviews(1):
+            return self.file.read(indexes, out_shape=(len(indexes), 32, 32))
+        # With no overviews, an even spread would decode every tile of the scene.
+        spots = [(row / 8, column / 8) for row in (1, 3, 5, 7) for column in (1, 3, 5, 7)]
+        windows = [
+            rasterio.windows.Window(x * width, y * height, width / 100, height / 100)
+            for y, x in spots
+        ]
+        shape = (len(indexes), 8, 8)
+        return np.hstack([self.file.read(indexes, window=w, out_shape=shape) for w in windows])
+
+    def close(self) -> None:
+        self.file.close()

@@ -1,0 +1,56 @@
+"""`sentinel_cls.read`: an image in memory."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from affine import Affine
+from rasterio.crs import CRS
+
+from sentinel_cls.imagery.bands import parse_bands
+from sentinel_cls.imagery.grid import Window
+from sentinel_cls.imagery.notes import Teller
+from sentinel_cls.imagery.options import ReadOptions
+from sentinel_cls.imagery.scene import Scene, cloud_share
+
+
+@dataclass(frozen=True)
+class Image:
+    reflectance: np.ndarray  # float32 (bands, height, width), NaN where there is no data
+    bands: tuple[str, ...]  # always in ESA order
+    crs: CRS | None
+    transform: Affine | None
+    cloud_share: float | None  # known only where there is an SCL layer
+    notes: tuple[str, ...]  # what was assumed, and why
+
+
+_teller = Teller()
+
+
+def read(
+    path: str | os.PathLike[str],
+    bands: Sequence[str] | str | None = None,
+    *,
+    scale: float | None = None,
+    offset: float | None = None,
+    window: tuple[int, int, int, int] | None = None,
+) -> Image:
+    """Read an image as reflectance.
+
+    `bands`, `scale` and `offset` mean what data.bands, data.scale and data.offset do.
+    `window` is (row, column, height, width), in pixels of the finest band.
+    """
+    order = parse_bands(bands, "bands") if bands else None
+    with Scene(Path(path).expanduser(), ReadOptions(order, scale, offset)) as scene:
+        _teller.tell(path, scene.notes)
+        area, grid = Window(*window) if window else scene.grid.whole, scene.grid
+        return Image(
+            scene.read(area),
+            scene.bands,
+            CRS.from_user_input(grid.crs) if grid.crs else None,
+            grid.transform * Affine.translation(area.column, area.row) if grid.transform else None,
+            cloud_share(scene.clouds(area)),
+            tuple(note.text for note in scene.notes),
+        )

@@ -26,10 +26,11 @@ def process_pool(size: int) -> Executor:
     # GDAL handles do not survive a fork, and spawn would run an unguarded script again.
     from loky import ProcessPoolExecutor
 
-    single_threaded = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    return ProcessPoolExecutor(
-        size, initializer=_become_worker, initargs=(os.getpid(),), env=single_threaded
-    )
+    env = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    env["MALLOC_TOP_PAD_"] = str(
+        2**24
+    )  # or glibc returns each chip's memory, and faults it in again
+    return ProcessPoolExecutor(size, initializer=_become_worker, initargs=(os.getpid(),), env=env)
 
 
 def _become_worker(parent: int) -> None:

@@ -13,7 +13,7 @@ from tests import make
 def test_one_run_holds_training_evaluation_and_export(finished):
     client, run_id = finished.project.mlflow, finished.train.run_id
     run = client.get_run(run_id)
-    assert run.info.run_name.startswith("#1 yes") and run.info.status == "FINISHED"
+    assert run.info.run_name.startswith("#1 mes_données") and run.info.status == "FINISHED"
     assert {
         "train.lr": "0.003",
         "data.chips": "120",

@@ -36,6 +36,8 @@ _LIKELY: dict[int, list[Order]] = {
 
 def named_order(names: Sequence[str | None]) -> Order | None:
     """The order that a file's own layer names give, or None where they prove nothing."""
+    if not any(names):
+        return None
     order = tuple(band_name(name) for name in names)
     if not spectral(order) or repeated(order):
         return None

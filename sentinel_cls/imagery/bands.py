@@ -95,5 +95,4 @@ def repeated(layers: Sequence[str]) -> list[str]:
 
 def spectral(layers: Iterable[str]) -> tuple[str, ...]:
     """The real bands among `layers`, in ESA order."""
-    present = set(layers)
-    return tuple(band for band in ESA if band in present)
+    return tuple(filter(set(layers).__contains__, ESA))

@@ -1,10 +1,10 @@
 """Chooses a file's decoder by its content, since extensions lie."""
 
+import os
 from pathlib import Path
 
 import cv2
 import numpy as np
-import tifffile
 
 from sentinel_cls.errors import ImageryError
 from sentinel_cls.imagery.grid import Grid
@@ -20,15 +20,13 @@ from sentinel_cls.imagery.tiff import decode_tiff
 def open_raster(location: str) -> Raster:
     if location.startswith("/vsizip/"):
         return _with_gdal(location)
-    with Path(location).open("rb") as file:
+    with open(location, "rb") as file:  # noqa: PTH123  once for each chip, and Path is slow
         magic = file.read(4)
         if not magic:
             raise ImageryError("the file is empty. Download or export it again.")
-        if not _has_sidecar(location) and magic[:2] in (b"II", b"MM"):
-            file.seek(0)
-            with tifffile.TiffFile(file) as tiff:
-                if raster := decode_tiff(tiff):
-                    return raster
+        is_tiff = magic[:2] in (b"II", b"MM")
+        if is_tiff and not _has_sidecar(location) and (raster := decode_tiff(file)):
+            return raster
     if magic[:2] == b"\xff\xd8" or magic == b"\x89PNG":
         return _decode_picture(location)
     if magic[:2] not in (b"II", b"MM", b"\0\0", b"\xff\x4f"):
@@ -40,7 +38,7 @@ def open_raster(location: str) -> Raster:
 def _has_sidecar(location: str) -> bool:
     stem, suffix = location.rpartition(".")[::2]
     world = f"{stem}.{suffix[:1]}{suffix[-1:]}w"
-    return any(Path(name).exists() for name in (f"{location}.aux.xml", f"{location}.msk", world))
+    return any(map(os.path.exists, (f"{location}.aux.xml", f"{location}.msk", world)))
 
 
 def _with_gdal(location: str) -> Raster:

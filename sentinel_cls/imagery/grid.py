@@ -55,8 +55,8 @@ class Grid:
 
     def to_map(self, column: float, row: float) -> tuple[float, float]:
         assert self.transform is not None
-        a, b, c, d, e, f = self.transform[:6]
-        return a * column + b * row + c, d * column + e * row + f
+        t = self.transform
+        return t.a * column + t.b * row + t.c, t.d * column + t.e * row + t.f
 
     def corners(self, window: Window) -> list[tuple[float, float]]:
         """Clockwise from the top left, in the grid's CRS."""

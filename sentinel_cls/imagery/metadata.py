@@ -105,7 +105,7 @@ def _claim(fields: dict[str, Any], properties: dict[str, Any]) -> Radiometry | N
 def stac_assets_beside(file: Path) -> dict[Path, Asset]:
     """The assets of the STAC items in a file's folder that may describe it."""
     folder = file.parent
-    names = _json_names(folder, folder.stat().st_mtime_ns)
+    names = _json_names(str(folder), folder.stat().st_mtime_ns)
     if len(names) > MAX_SHARED_ITEMS:
         names = names & {f"{file.stem}.json"}
     items = [stac_assets(folder / name) for name in sorted(names)]
@@ -113,5 +113,5 @@ def stac_assets_beside(file: Path) -> dict[Path, Asset]:
 
 
 @lru_cache(maxsize=256)
-def _json_names(folder: Path, changed: int) -> frozenset[str]:
-    return frozenset(path.name for path in folder.glob("*.json"))
+def _json_names(folder: str, changed: int) -> frozenset[str]:
+    return frozenset(path.name for path in Path(folder).glob("*.json"))

@@ -60,6 +60,8 @@ def from_tags(gain: float, bias: float, tags: Mapping[str, str]) -> Radiometry |
 
 
 def from_name(path: PurePath) -> Radiometry | None:
+    if not re.search("L1C|L2A", str(path)):
+        return None
     for part in path.parts[:-7:-1]:  # a band file lies up to five levels inside its product
         if re.search(r"L(1C|2A).*\(Raw\)|L(1C|2A).*_Raw_?\.", part):
             return Radiometry(SATURATED, 0.0, NAME)  # Copernicus Browser fills the type's range

@@ -209,6 +209,8 @@ def _claims(member: Member, raster: Raster) -> list[Radiometry | None]:
     count = len(header.names)
     by_item = member.asset.claims if member.asset else (None,)
     by_name = radiometry.from_name(member.path)
+    if not (member.asset or header.gains or header.biases):
+        return [radiometry.from_tags(1, 0, header.tags) or by_name] * count
     claims = []
     for index in range(count):
         gain, bias = header.gains.get(index, 1.0), header.biases.get(index, 0.0)

@@ -32,6 +32,13 @@ def is_yes_or_no(name: str) -> bool:
     return class_key(name) in _YES or class_key(name) in _NO
 
 
+def task_name(positive: Sequence[str]) -> str:
+    """What a model looks for, in words."""
+    return (
+        "positive" if all(class_key(name) in _YES for name in positive) else " or ".join(positive)
+    )
+
+
 def find_column(names: Iterable[str], wanted: Iterable[str]) -> str | None:
     keys = {class_key(name.replace("_", " ")): name for name in names}
     return next((keys[key] for key in wanted if key in keys), None)

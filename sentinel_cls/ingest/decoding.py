@@ -1,7 +1,8 @@
 """Files -> rows of the cache's array, in parallel. Each worker writes its own rows."""
 
+import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -120,6 +121,7 @@ def _batches(jobs: list[Job], files: int) -> Iterator[list[Job]]:
 
 def _decode_batch(plan: Plan, array: ArrayFile, jobs: list[Job]) -> list[Decoded | str]:
     results: list[Decoded | str] = []
+    _read_ahead(path for _, path, window in jobs if window is None and plan.size <= 128)
     with array.writer() as write:
         for path, group in groupby(jobs, key=lambda job: job[1]):
             rows, _, wanted = zip(*group, strict=True)
@@ -135,6 +137,13 @@ def _decode_batch(plan: Plan, array: ArrayFile, jobs: list[Job]) -> list[Decoded
             except ImageryError as error:
                 results += [str(error).removeprefix(f"{path}: ")] * (end - len(results))
     return results
+
+
+def _read_ahead(paths: Iterable[Path]) -> None:
+    """Ask the disk for a batch of small files at once, rather than wait for each in turn."""
+    for path in paths if hasattr(os, "posix_fadvise") else ():
+        with suppress(OSError), path.open("rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 2**20, os.POSIX_FADV_WILLNEED)
 
 
 def _describe(

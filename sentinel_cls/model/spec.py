@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from sentinel_cls.errors import StoreError
 from sentinel_cls.imagery.options import Habit
+from sentinel_cls.ingest.classes import task_name
 from sentinel_cls.storage import check_format
 
 FORMAT = 1
@@ -65,7 +66,7 @@ class ModelSpec(BaseModel, frozen=True):
 
     @property
     def task(self) -> str:
-        return " or ".join(self.positive)
+        return task_name(self.positive)
 
     def probability(self, logits: np.ndarray) -> np.ndarray:
         return sigmoid(self.slope * logits.astype(float) + self.intercept)

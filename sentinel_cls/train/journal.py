@@ -9,6 +9,7 @@ from filelock import FileLock, Timeout
 from sentinel_cls import console
 from sentinel_cls.config import Config
 from sentinel_cls.ingest.cache import Cache
+from sentinel_cls.ingest.classes import task_name
 from sentinel_cls.runs import Record, Run, all_runs
 from sentinel_cls.settings import flatten, given
 from sentinel_cls.storage import digest, output_folder, remove_partials
@@ -47,7 +48,7 @@ class Journal:
 
         name = config.train.name or self._name(len(runs) + 1, fold)
         manifest = self.cache.manifest
-        tags = {"data.fingerprint": manifest.fingerprint, "task": " or ".join(manifest.positive)}
+        tags = {"data.fingerprint": manifest.fingerprint, "task": task_name(manifest.positive)}
         # Data settings that were not given now are those that the cache was made with.
         made_with = {k: v for k, v in manifest.settings.items() if v is not None}
         record = Record(
@@ -89,7 +90,8 @@ class Journal:
             for key, value in given(self.config).items()
             if key.startswith(("model.", "train.")) and len(str(value)) < 16
         ]
-        task = "+".join(self.cache.manifest.positive)[:40]
+        data = self.cache.path.name.rpartition("-")[0]
+        task = f"{data}: {task_name(self.cache.manifest.positive)}".removesuffix(": positive")[:50]
         part = [f"fold {fold[0] + 1}/{fold[1]}"] if fold else []
         return " ".join([f"#{number}", task, *changed[-4:], *part])
 

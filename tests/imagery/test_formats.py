@@ -219,3 +219,16 @@ except sentinel_cls.SentinelError as error: print(error)
 """
     message = make.python(code, path)
     assert "a.tif" in message and "alloc" not in message and "MemoryError" not in message
+
+
+@pytest.mark.parametrize("profile", [{}, {"endianness": "big"}, {"interleave": "band"}])
+def test_files_of_one_size_each_keep_their_own_place_and_bands(tmp_path, profile):
+    for seed, (crs, order) in enumerate(
+        [("EPSG:32632", ESA), ("EPSG:32733", ESA), ("EPSG:32632", EUROSAT)]
+    ):
+        array, spot = numbers(order, seed=seed), make.place(seed * 640, metres=10 + seed)
+        path = tmp_path / f"{seed}.tif"
+        with rasterio.open(path, "w", "GTiff", 16, 16, 13, crs, spot, "uint16", **profile) as file:
+            file.write(array)
+        image = assert_reads_as(path, array, order)
+        assert (image.crs, image.transform) == (crs, spot)

@@ -55,7 +55,7 @@ predict: $(installed) ## Label the chips or map the scenes at INPUT; with none, 
 	@$(cli) predict $(settings) $(call option,--model,MODEL) $(call option,--out,OUT) $(call option,--,INPUT)
 
 review: $(installed) ## List the mapped chips most worth labelling
-	@$(cli) review $(workdir)
+	@$(cli) review $(workdir) $(call option,--out,OUT) $(call option,--,INPUT)
 
 sweep: $(installed) ## Try many settings, and keep the best
 	@$(cli) sweep $(stage)

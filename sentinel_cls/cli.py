@@ -76,6 +76,10 @@ def _config(
     return config
 
 
+def _folder(workdir: Path | None) -> Path:
+    return sentinel_cls.load_config(workdir=workdir).workdir
+
+
 def _show(result: Any, summary: Callable[[Any], None], json: bool) -> None:
     if console.is_first_process():
         (summaries.as_json if json else summary)(result)
@@ -162,9 +166,8 @@ def export(
     json: Json = False,
 ) -> None:
     """Write FP32, INT8, pruned and pruned INT8 ONNX models, and recommend one."""
-    _show(
-        sentinel_cls.run_export(_config(config, data, workdir, set_), run), summaries.export, json
-    )
+    result = sentinel_cls.run_export(_config(config, data, workdir, set_), run)
+    _show(result, summaries.export, json)
 
 
 @app.command()
@@ -184,15 +187,14 @@ def predict(
     json: Json = False,
 ) -> None:
     """Label chips, or map scenes. Exits with 2 if any input failed."""
-    from sentinel_cls.predict.stage import run_predict
-    from sentinel_cls.runs import find_run
+    from sentinel_cls.predict.stage import choose_model, run_predict
+    from sentinel_cls.workers import finish_rank
 
-    loaded = _config(config, None, workdir, set_)
-    classifier = sentinel_cls.load(
-        model or find_run(loaded.workdir, run).model, workdir=loaded.workdir
-    )
+    classifier, loaded = choose_model(_config(config, None, workdir, set_), model, run)
     result = run_predict(classifier, inputs or [], out, loaded)
     (summaries.as_json if json else summaries.predict)(result)
+    sys.stdout.flush()
+    finish_rank(bool(result.failed))
     if result.failed:
         raise typer.Exit(2)
 
@@ -210,11 +212,7 @@ def review(
     """List the mapped chips most worth a look, to be labelled and trained on."""
     from sentinel_cls.predict.review import run_review
 
-    _show(
-        run_review(maps or [], out, count, _config(None, None, workdir, None).workdir),
-        summaries.review,
-        json,
-    )
+    _show(run_review(maps or [], out, count, _folder(workdir)), summaries.review, json)
 
 
 @_stage(summaries.sweep)
@@ -228,11 +226,7 @@ def compare(first: str, second: str, workdir: Workdir = None, json: Json = False
     """Show how two runs differ, in settings and in score."""
     from sentinel_cls.evaluate.compare import compare_runs
 
-    _show(
-        compare_runs(_config(None, None, workdir, None).workdir, first, second),
-        summaries.compare,
-        json,
-    )
+    _show(compare_runs(_folder(workdir), first, second), summaries.compare, json)
 
 
 @app.command()
@@ -275,7 +269,7 @@ def cache(
     """List the caches of the work directory, or remove some."""
     from sentinel_cls.ingest import shelf
 
-    folder = _config(None, None, workdir, None).workdir
+    folder = _folder(workdir)
     if remove:
         shelf.remove_caches(folder, remove)
     _show({"caches": shelf.listing(folder)}, summaries.caches, json)
@@ -307,7 +301,7 @@ def ui(
     """Serve the MLflow UI for the work directory."""
     from sentinel_cls.tracking import serve_ui
 
-    serve_ui(_config(None, None, workdir, None).workdir, port)
+    serve_ui(_folder(workdir), port)
 
 
 def main() -> None:

@@ -179,6 +179,12 @@ class TrainConfig(Section):
     workers: Annotated[int, Field(ge=0)] | None = None
     """Loader processes for streaming and albumentations."""
 
+    @model_validator(mode="after")
+    def _compiles(self) -> Self:
+        if self.compile and self.checkpoint_activations:
+            raise ValueError("set train.compile or train.checkpoint_activations, not both")
+        return self
+
 
 class EvaluateConfig(Section):
     """How the threshold is chosen, always on validation chips."""

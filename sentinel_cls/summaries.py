@@ -70,7 +70,8 @@ def export(result: ExportResult) -> None:
             "FAILED: it loses more validation AP than export.max_ap_loss. "
             "A lower export.prune or more export.epochs may save a pruned one."
         )
-    show(f"Recommended: {result.recommended}\nIn MLflow:   {result.registered}")
+    show(f"Recommended: {result.recommended}")
+    show(f"In MLflow:   {result.registered or 'not registered; export again once it is back'}")
 
 
 def predict(result: PredictResult) -> None:

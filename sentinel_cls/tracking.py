@@ -67,7 +67,7 @@ class Tracker:
         self._pool: Executor = ThreadPoolExecutor(1) if loaded else process_pool(1)
         self._connected = self._pool.submit(_connect, self.store)
         self._pending: list[Future[Any]] = []
-        self._failed = False
+        self.failed = False
 
     def __enter__(self) -> Self:
         return self
@@ -113,7 +113,7 @@ class Tracker:
 
     def _send(self, call: Callable[..., None], *arguments: object) -> None:
         self._check(wait=False)
-        if not self._failed:
+        if not self.failed:
             try:
                 self._pending.append(self._pool.submit(call, self.store, self.run_id, *arguments))
             except RuntimeError as error:  # its process was killed
@@ -129,7 +129,7 @@ class Tracker:
             f"MLflow at {self.store} failed ({_gist(error)}). Going on without it: "
             "the results are in the work directory"
         )
-        self._failed = True
+        self.failed = True
         while self._pending:
             self._pending.pop().cancel()
 
@@ -167,10 +167,14 @@ def _experiment(store: Store) -> str:
 
 def _find_experiment(store: Store, artifacts: str | None) -> str:
     client = _client(store)
-    if found := client.get_experiment_by_name(store.experiment):
-        return found.experiment_id
+    name, number = store.experiment, 1
+    while found := client.get_experiment_by_name(name):
+        if found.lifecycle_stage == "active":
+            return found.experiment_id
+        number += 1  # a deleted experiment takes no runs, and keeps its name
+        name = f"{store.experiment} {number}"
     kind = {"mlflow.experimentKind": "custom_model_development"}  # opens the UI on the runs
-    return client.create_experiment(store.experiment, artifacts, kind)
+    return client.create_experiment(name, artifacts, kind)
 
 
 def _follow_move(database: Path, artifacts: str) -> None:

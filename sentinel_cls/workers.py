@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
+from pathlib import Path
 from typing import TypeVar
 
 Job = TypeVar("Job")
@@ -27,9 +28,8 @@ def process_pool(size: int) -> Executor:
     from loky import ProcessPoolExecutor
 
     env = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    env["MALLOC_TOP_PAD_"] = str(
-        2**24
-    )  # or glibc returns each chip's memory, and faults it in again
+    # Without it, glibc returns each chip's memory, and faults it in again.
+    env["MALLOC_TOP_PAD_"] = str(2**24)
     return ProcessPoolExecutor(size, initializer=_become_worker, initargs=(os.getpid(),), env=env)
 
 
@@ -69,3 +69,13 @@ def map_ahead(
     finally:
         for future in pending:
             future.cancel()
+
+
+def finish_rank(failed: bool) -> None:
+    """torchrun kills all its processes when one exits with an error, so that one must go last."""
+    if error_file := os.environ.get("TORCHELASTIC_ERROR_FILE"):
+        own = Path(error_file).parent  # torchrun makes one for each of this machine's processes
+        (own / "finished").touch()
+        count = int(os.environ["LOCAL_WORLD_SIZE"])
+        while failed and len([*own.parent.glob("*/finished")]) < count:
+            time.sleep(0.2)

@@ -55,6 +55,11 @@ def test_a_moved_work_directory_goes_on(project, tmp_path):
     assert project.mlflow.list_artifacts(run_id, "evaluation") and not old.exists()
 
 
+def test_a_deleted_experiment_does_not_block_training(project):
+    project.mlflow.delete_experiment("1")
+    assert project.mlflow.get_run(project.train().run_id).info.experiment_id == "2"
+
+
 def test_an_unreachable_server_stops_training_at_the_start(project, port, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")

@@ -5,7 +5,7 @@ import numpy as np
 from sentinel_cls.config import Config
 from sentinel_cls.errors import LabelError
 from sentinel_cls.ingest import shelf
-from sentinel_cls.ingest.cache import Cache
+from sentinel_cls.ingest.cache import Cache, chip_digest
 from sentinel_cls.ingest.links import overlapping
 from sentinel_cls.ingest.samples import Fit
 from sentinel_cls.ingest.stage import ingest
@@ -40,6 +40,9 @@ def _overlap(cache: Cache, spec: ModelSpec, config: Config) -> list[str]:
     if trained_on := shelf.with_fingerprint(config.workdir, spec.fingerprint):
         used = np.isin(trained_on.splits, ("train", "val"))
         digests = set(trained_on.column("digest")[used])
+        if trained_on.manifest.bands != spec.bands:  # this set holds only the model's bands
+            bands = trained_on.band_indices(spec.bands)
+            digests = {chip_digest(trained_on.codes[row][bands]) for row in np.flatnonzero(used)}
         seen = np.array([key in digests for key in cache.column("digest")])
         seen[overlapping(cache.footprints, trained_on.footprints[used])[0]] = True
         text = "overlap or duplicate the model's training data, so the scores are too good"

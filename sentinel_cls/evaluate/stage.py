@@ -170,9 +170,8 @@ def _write_chips(path: Path, cache: Cache, rows: np.ndarray, **columns: np.ndarr
 
 def _log(tracker: Tracker, result: EvaluateResult, folder: Path, prefix: str) -> None:
     logged = {f"test_{name}": value for name, value in (result.test | result.confusion).items()}
-    logged["test_average_precision_low"], logged["test_average_precision_high"] = result.intervals[
-        "average_precision"
-    ]
+    low, high = result.intervals["average_precision"]
+    logged |= {"test_average_precision_low": low, "test_average_precision_high": high}
     logged |= {"threshold": result.threshold, "test_calibration_error": result.calibration_error}
     if result.baseline:
         logged["baseline_average_precision"] = result.baseline["average_precision"]

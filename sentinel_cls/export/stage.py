@@ -1,7 +1,7 @@
 """The export stage: a trained model -> four ONNX files, and which one to use."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +37,7 @@ class ExportResult:
     original: Variant
     variants: list[Variant]
     recommended: Path
-    registered: str  # the recommended file's address in the MLflow registry
+    registered: str | None  # the recommended file's address in MLflow, unless that failed
     plot: Path
 
 
@@ -52,7 +52,7 @@ def run_export(config: Config, run: str | None = None) -> ExportResult:
             result = _export(found, cache, config, folder)
             shutil.rmtree(found.exports, ignore_errors=True)
         _log(tracker, result, found, config)
-    return result
+    return replace(result, registered=None) if tracker.failed else result
 
 
 def _export(run: Run, cache: Cache, config: Config, folder: Path) -> ExportResult:
@@ -68,9 +68,7 @@ def _export(run: Run, cache: Cache, config: Config, folder: Path) -> ExportResul
         bare = graphs.trace(network, spec)
         small = graphs.quantise(bare, _training_chips(cache, spec, _PIXELS_FOR_CALIBRATION))
         for name, graph in zip(names, (bare, small), strict=True):
-            # FP32 computes what the original does, so it keeps its calibration and threshold.
-            own = spec if name == "fp32" else _calibrated(graph, spec, cache, config)
-            own = own.model_copy(update={"variant": name})
+            own = _calibrated(graph, spec.model_copy(update={"variant": name}), cache, config)
             onnx.save(graphs.finish(graph, own), folder / f"{name}.onnx")
             sizes[name] = _parameters(network)
             if name == "pruned":
@@ -89,14 +87,8 @@ def _export(run: Run, cache: Cache, config: Config, folder: Path) -> ExportResul
     rows = (comparison.table_row(variant, best.path) for variant in (reference, *variants))
     write_csv(summary / "variants.csv", comparison.HEADER, rows)
     address = f"models:/{config.export.name}@recommended"
-    return ExportResult(
-        run.id,
-        reference,
-        variants,
-        best.path,
-        address,
-        run.exports / "summary" / "speed_accuracy.png",
-    )
+    plot = run.exports / "summary" / "speed_accuracy.png"
+    return ExportResult(run.id, reference, variants, best.path, address, plot)
 
 
 def _parameters(network: Network) -> int:
@@ -115,11 +107,14 @@ def _calibrated(bare: onnx.ModelProto, spec: ModelSpec, cache: Cache, config: Co
     session, rows = onnx_session(bare.SerializeToString()), cache.indices("val")
     batches = (cache.reflectance(rows[at : at + 16], spec.bands) for at in range(0, len(rows), 16))
     logits = np.concatenate([session.run(None, {"chip": chips})[0] for chips in batches])
-    slope, intercept, _ = scores.calibrate(cache.labels[rows], logits)
-    spec = spec.model_copy(update={"slope": slope, "intercept": intercept})
-    threshold = scores.choose_threshold(
-        cache.labels[rows], spec.probability(logits), config.evaluate
-    )
+    labels, unchanged = cache.labels[rows], spec.variant == "fp32"
+    if not unchanged:  # FP32 computes what the original does, and must give its probabilities
+        slope, intercept, _ = scores.calibrate(labels, logits)
+        spec = spec.model_copy(update={"slope": slope, "intercept": intercept})
+    probabilities = spec.probability(logits)
+    threshold = scores.choose_threshold(labels, probabilities, config.evaluate)
+    if unchanged and np.array_equal(probabilities >= threshold, probabilities >= spec.threshold):
+        return spec
     return spec.model_copy(update={"threshold": threshold})
 
 
@@ -164,8 +159,7 @@ def _log(tracker: Tracker, result: ExportResult, run: Run, config: Config) -> No
         flatten({"export": config.export.model_dump() | {"recommended": result.recommended.stem}})
     )
     tracker.files(result.plot.parent, "export")
-    if run.record.trial:  # a sweep logs only its winner's model
-        tracker.model(run.model, replace=True)
+    tracker.model(run.model, replace=True)  # a trial has none there, nor has a run that lost MLflow
     tracker.register(MODEL_NAME, config.export.name, ["trained"])
     # The recommended one last, so that it is also the latest version.
     for variant in sorted(result.variants, key=lambda v: v.path == result.recommended):

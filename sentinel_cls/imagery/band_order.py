@@ -41,10 +41,12 @@ def named_order(names: Sequence[str | None]) -> Order | None:
     order = tuple(band_name(name) for name in names)
     if not spectral(order) or repeated(order):
         return None
-    numbers = [re.fullmatch(r"(?:.*[_ ])?(b)(\d+)", name or "", re.IGNORECASE) for name in names]
-    if all(match and int(match[2]) == place for place, match in enumerate(numbers, 1)):
+    matches = [re.fullmatch(r"(?:.*[_ ])?b(\d+)", name or "", re.IGNORECASE) for name in names]
+    numbers = [int(match[1]) for match in matches if match]
+    otherwise_named = spectral(b for b, match in zip(order, matches, strict=True) if not match)
+    if not otherwise_named and any(numbers == [*range(n, n + len(numbers))] for n in (0, 1)):
         # b1, b2, b3 ... may be mere positions. B01 is ESA's spelling, up to where B8A belongs.
-        in_esa_spelling = (names[0] or "").endswith("B01") and len(names) <= 8
+        in_esa_spelling = (names[0] or "").endswith("B01") and len(numbers) <= 8
         return order if in_esa_spelling else None
     return order
 

@@ -57,9 +57,9 @@ def find_band(text: str) -> tuple[str, tuple[int, int]] | None:
     # A number outranks a word: "red_river_B08" is B08, and "B8A narrow NIR" is B8A.
     numbered = [match for match in matches if re.match(r"b\d", match[0], re.IGNORECASE)]
     matches = numbered or matches
-    derived = {word.lower() for word in _DERIVED.findall(text)} - (
-        {"narrow"} if numbered else set()
-    )
+    derived = {word.lower() for word in _DERIVED.findall(text)}
+    if numbered:
+        derived.discard("narrow")
     if derived or len({_canonical(match[0]) for match in matches}) != 1:
         return None
     return _canonical(matches[-1][0]), matches[-1].span()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -63,6 +64,11 @@ class Asset:
 
 def stac_assets(item_path: Path) -> list[Asset] | None:
     """The item's assets that lie beside it. None if the file is no STAC item."""
+    return _assets(item_path, item_path.stat().st_ctime_ns, item_path.parent.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=2 * MAX_SHARED_ITEMS)
+def _assets(item_path: Path, changed: int, folder_changed: int) -> list[Asset] | None:
     try:
         item = json.loads(item_path.read_bytes())
     except ValueError:
@@ -97,7 +103,8 @@ def _claim(fields: dict[str, Any], properties: dict[str, Any]) -> Radiometry | N
         return radiometry.from_gain(gain or 1e-4, 0.0, radiometry.STAC)
     if gain and bias is not None:
         return radiometry.from_gain(gain, bias, radiometry.STAC)
-    if baseline := properties.get("s2:processing_baseline", properties.get("processing:version")):
+    baseline = properties.get("s2:processing_baseline", properties.get("processing:version"))
+    if re.fullmatch(r"0\d\.\d\d|\d\.\d+", str(baseline)):  # and not some software's version
         return radiometry.from_baseline(float(baseline), radiometry.STAC)
     return radiometry.from_gain(gain, 0.0, radiometry.STAC) if gain else None
 

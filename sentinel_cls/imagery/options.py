@@ -20,6 +20,7 @@ class Habit:
     overruled: str | None  # the evidence that data.scale or data.offset overruled, if they did
     scale: float
     offset: float
+    refuted: bool = False  # the metadata claims an offset that the pixels cannot hold
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,9 @@ class ReadOptions:
     ) -> tuple[Radiometry, str | None, list[Note]]:
         """The scale and offset to use, the evidence that a setting overruled, and any doubts."""
         usual = self.usual if self.usual and self.usual.dtype == dtype.name else None
-        found, notes = radiometry.detect(claim, sample, dtype, usual.offset if usual else 0.0)
+        found, notes = radiometry.detect(
+            claim, sample, dtype, usual.offset if usual else 0.0, bool(usual and usual.refuted)
+        )
         chosen, overruled = found, None
         if self.scale is not None or self.offset is not None:
             # The stretch of 8-bit colour is a guess whose offset means nothing with another scale.

@@ -4,7 +4,9 @@ import os
 import re
 import zipfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path, PurePath, PurePosixPath
 
 from sentinel_cls.errors import ImageryError, some
@@ -14,7 +16,10 @@ from sentinel_cls.imagery.metadata import Asset
 from sentinel_cls.imagery.radiometry import Radiometry
 from sentinel_cls.storage import OUTPUT_MARKER
 
-IMAGE_SUFFIXES = (".tif", ".tiff", ".jp2", ".j2k", ".jpg", ".jpeg", ".png")
+IMAGE_SUFFIXES = (".tif", ".tiff", ".gtiff", ".jp2", ".j2k", ".jpx", ".jpg", ".jpeg", ".png")
+SIDECARS = (".xml", ".json", ".tfw", ".jgw", ".pgw", ".j2w", ".msk")
+_NEVER_IMAGES = (*SIDECARS, ".ovr", ".bak", ".orig", ".part", ".tmp", "~")
+_IMAGE_STARTS = (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+", b"\0\0\0\x0cjP", b"\xff\x4f\xff\x51")
 # Stands for the band in the path of an image whose band files share a folder with other images.
 ANY_BAND = "{band}"
 _RESOLUTION = re.compile(r"[_-]?(?<![0-9a-z])r?([126]0)m(?![a-z])", re.IGNORECASE)
@@ -53,15 +58,15 @@ def locate(path: Path) -> Product:
         member = Member(str(path), path, None, metadata.stac_assets_beside(path).get(path))
         return Product([member], metadata.product_xml_near(path.parent))
     if ANY_BAND in path.name:
-        files = [file for file in path.parent.iterdir() if _pattern(file.name) == path.name]
-        return _band_files(path.parent, files)
+        names = _patterns_in(path.parent, path.parent.stat().st_mtime_ns).get(path.name, [])
+        return _band_files(path.parent, [path.parent / name for name in names])
     if not path.is_dir():
         raise ImageryError("there is no such file or folder. Check the path.")
     return _band_files(path, [Path(folder, name) for folder, names in walk(path) for name in names])
 
 
 def _band_files(folder: Path, files: list[Path]) -> Product:
-    files = [file for file in files if _is_image(file.name)]
+    files = [f for f in files if holds_image(f.parent, f.name) and f.suffix.lower() != ".zip"]
     assets = metadata.stac_assets_beside(files[0]) if files else {}
     members = []
     for file in files:
@@ -134,6 +139,31 @@ def _is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES) and not name.rpartition("/")[2].startswith(".")
 
 
+def holds_image(folder: str | Path, name: str) -> bool:
+    """By its suffix, or else by its first bytes: downloads often have an odd suffix or none."""
+    if name.lower().endswith((*IMAGE_SUFFIXES, ".zip")):
+        return True
+    if name.lower().endswith(_NEVER_IMAGES) or not Path(folder, name).is_file():
+        return False
+    with suppress(OSError), Path(folder, name).open("rb") as file:
+        return file.read(6).startswith(_IMAGE_STARTS)
+    return False
+
+
+def by_pattern(names: Iterable[str]) -> dict[str, list[str]]:
+    """The band files among `names`, under the name of the image that they make up."""
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        if pattern := _pattern(name):
+            groups.setdefault(pattern, []).append(name)
+    return groups
+
+
+@lru_cache(maxsize=8)
+def _patterns_in(folder: Path, changed: int) -> dict[str, list[str]]:
+    return by_pattern(sorted(file.name for file in folder.iterdir()))
+
+
 def _pattern(name: str) -> str | None:
     """A band file's name without its band and resolution: equal for the files of one image."""
     found = find_band(name) if _is_image(name) else None
@@ -182,14 +212,9 @@ def _images_among(folder: Path, names: list[str]) -> Iterable[Path]:
     if any((folder / part).is_dir() for part in ("GRANULE", "R10m", "R20m", "R60m")):
         return [folder]
     items = [name for name in names if name.endswith(".json")]
-    names = [name for name in names if _is_image(name) or name.lower().endswith(".zip")]
-    groups: dict[str | None, list[str]] = {}
-    for name in names:
-        groups.setdefault(_pattern(name), []).append(name)
+    names = [name for name in names if holds_image(folder, name)]
     products = {
-        pattern: files
-        for pattern, files in groups.items()
-        if pattern and _are_band_files(folder, files)
+        p: files for p, files in by_pattern(names).items() if _are_band_files(folder, files)
     }
     taken = {name for files in products.values() for name in files}
     for item in items if len(items) <= metadata.MAX_SHARED_ITEMS else ():

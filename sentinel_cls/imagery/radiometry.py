@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import PurePath
 
 import numpy as np
@@ -23,6 +23,7 @@ SETTING, XML, STAC, TAGS, NAME, VALUES = (
     "the product's name",
     "the range of values",
 )
+REFUTED = "the values, against the metadata"
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,11 @@ def to_reflectance(
 
 
 def detect(
-    claim: Radiometry | None, sample: Mapping[str, np.ndarray], dtype: np.dtype, usual_offset: float
+    claim: Radiometry | None,
+    sample: Mapping[str, np.ndarray],
+    dtype: np.dtype,
+    usual_offset: float,
+    usually_refuted: bool,
 ) -> tuple[Radiometry, list[Note]]:
     """Weigh what the metadata claims against sampled raw values (NaN where there is no data)."""
     if dtype == np.uint8:
@@ -118,12 +123,15 @@ def detect(
         return Radiometry(1.0, 0.0, VALUES), _doubt_offset(sample, DN_SCALE)
     if claim is None or (claim.scale == SATURATED and dtype != np.uint16):
         return _from_values(sample, values, usual_offset)
-    if claim.offset < 0 and claim.evidence != XML and goes_negative(sample, claim):
-        text = (
-            f"{claim.evidence} gives an offset of {claim.offset:g}, but the pixels are too dark "
-            "to hold it: taken as already removed. Set data.offset to overrule"
-        )
-        return replace(claim, offset=0.0), [Note(text, True)]
+    if claim.offset < 0 and claim.evidence != XML:
+        dark = goes_negative(sample, claim)
+        if dark or (usually_refuted and not _holds_offset(sample)):
+            whose = "the pixels" if dark else "others of its set"
+            text = (
+                f"{claim.evidence} gives an offset of {claim.offset:g}, but {whose} are too dark "
+                "to hold it: taken as already removed. Set data.offset to overrule"
+            )
+            return Radiometry(claim.scale, 0.0, REFUTED), [Note(text, True)]
     if claim.offset == 0 and claim.scale == DN_SCALE and claim.evidence != XML:
         if claim.evidence == TAGS and _holds_offset(sample):
             return Radiometry(DN_SCALE, BASELINE_OFFSET, VALUES), []  # a scale tag, and no more
@@ -148,15 +156,14 @@ def _from_values(
     plain, shifted = (Radiometry(DN_SCALE, offset, VALUES) for offset in (0.0, BASELINE_OFFSET))
     if not values.size:
         return (shifted if usual_offset == BASELINE_OFFSET else plain), []
-    if values.min() < 950 and np.mean(values < 950) > 0.01:
-        # Dark water dips a little under 1000 with the offset in; without it, far under.
-        dips = usual_offset == BASELINE_OFFSET and values.min() > 700
-        return (shifted if dips else plain), []
+    # Dark water dips a little under 1000 with the offset in; without it, far under.
+    if values.min() <= 700 and np.mean(values < 950) > 0.01:
+        return plain, []
     if _holds_offset(sample) or usual_offset == BASELINE_OFFSET:
         return shifted, []
     text = (
-        "No pixel is darker than 0.095, and no metadata tells whether the +1000 offset is still "
-        "in the values: assumed not. Set data.offset to -1000 if it is, or to 0 if not"
+        "Hardly a pixel is darker than 0.07, and no metadata tells whether the +1000 offset is "
+        "still in the values: assumed not. Set data.offset to -1000 if it is, or to 0 if not"
     )
     return plain, [Note(text, True)]
 

@@ -9,12 +9,14 @@ import numpy as np
 
 from sentinel_cls.errors import ImageryError
 from sentinel_cls.imagery.grid import Grid, Window
+from sentinel_cls.imagery.radiometry import valid_pixels
 
 MAX_LAYERS = 64
 MAX_SCENE_SIDE = 200_000
 MAX_DECODED_BYTES = 2**31  # of a file, strip or tile that can only be decoded whole
 CHIP_PIXELS = 1024 * 1024  # up to here, decoding a whole file beats reading it by window
 _SAMPLE_SIDE = 16
+_LARGEST_SEARCHED = 2**27  # pixels: a whole tile
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,22 @@ class Decoded(Raster):
         _, height, width = self.pixels.shape
         down, across = max(1, height // _SAMPLE_SIDE), max(1, width // _SAMPLE_SIDE)
         return np.ascontiguousarray(self.pixels[:, ::down, ::across])
+
+
+def sample_with_data(raster: Raster) -> tuple[np.ndarray, np.ndarray]:
+    """A sample, and where it is valid. An even spread can miss the data of a masked scene."""
+    header, sample = raster.header, raster.sample()
+    valid, (height, width) = valid_pixels(sample, header.nodata), header.grid.whole[2:]
+    if valid.any() or height * width > _LARGEST_SEARCHED:
+        return sample, valid
+    step = max(1, CHIP_PIXELS // width)
+    for top in range(0, height, step):
+        strip = raster.read(range(len(sample)), Window(top, 0, min(step, height - top), width))
+        found = strip[:, valid_pixels(strip, header.nodata).any(axis=0)]
+        if found.size:
+            sample = found[:, None, :: -(-found.shape[1] // _SAMPLE_SIDE**2)]
+            break
+    return sample, valid_pixels(sample, header.nodata)
 
 
 def check_size(

@@ -19,7 +19,7 @@ from sentinel_cls.imagery.options import Habit, ReadOptions
 from sentinel_cls.imagery.placement import Placement
 from sentinel_cls.imagery.products import Member, locate
 from sentinel_cls.imagery.radiometry import Radiometry
-from sentinel_cls.imagery.rasters import Raster
+from sentinel_cls.imagery.rasters import Raster, sample_with_data
 
 MAX_READ_BYTES = 8 * 2**30
 _CLOUD_CLASSES = (3, 8, 9, 10)  # shadow, cloud, dense cloud, cirrus
@@ -130,7 +130,7 @@ class Scene:
         for member in members:
             raster = open_raster(member.location)
             self._rasters.append(raster)
-            header, sample = raster.header, raster.sample()
+            header, (sample, valid) = raster.header, sample_with_data(raster)
             if member.band and len(header.names) > 1:
                 raise ImageryError(
                     f"{member.path.name} is named as one band but has {len(header.names)} layers. "
@@ -143,7 +143,6 @@ class Scene:
                 usual = options.usual.order if options.usual else None
                 order, self.notes = choose_order(names, sample, options.bands, usual)
                 unnamed = None if named_order(names) else order
-            valid = radiometry.valid_pixels(sample, header.nodata)
             values = np.where(valid, sample, np.float32("nan")).reshape(len(sample), -1)
             for index, band in enumerate(order):
                 if band != OTHER:
@@ -181,7 +180,8 @@ class Scene:
             scaling, found, notes = options.settle(claim, sample, dtype)
             self._scaling |= dict.fromkeys(sample, scaling)
             self.notes += [Note(f"Reflectance = {scaling}, from {scaling.evidence}"), *notes]
-            self.habit = Habit(unnamed, dtype.name, found, scaling.scale, scaling.offset)
+            refuted = scaling.evidence == radiometry.REFUTED
+            self.habit = Habit(unnamed, dtype.name, found, scaling.scale, scaling.offset, refuted)
 
 
 def _same_length(sample: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

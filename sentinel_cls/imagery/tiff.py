@@ -127,11 +127,8 @@ def _simple_grid(height: int, width: int, size: Any, tie: Any, directory: Any) -
     if size is None or tie is None or directory is None or len(tie) != 6:
         return None
     keys = dict(zip(directory[4::4], directory[7::4], strict=False))
-    projected, pixel_is_area, own_projection = (
-        keys.get(1024) == 1,
-        keys.get(1025, 1) == 1,
-        3075 in keys,
-    )
+    projected, pixel_is_area = keys.get(1024) == 1, keys.get(1025, 1) == 1
+    own_projection = 3075 in keys
     code = keys.get(3072 if projected else 2048, 0)  # 32767 is "user-defined"
     if not pixel_is_area or own_projection or not 0 < code < 32767 or size[1] <= 0:
         return None

@@ -60,6 +60,8 @@ def label_column(
             f"data.label_column: {file} has no column {data.label_column!r}."
             f"{did_you_mean(data.label_column, names)} Its columns are {some(names, 20)}."
         )
+    if find_column(candidates, ["x"]) and find_column(candidates, ["y"]):  # coordinates
+        candidates = [name for name in candidates if class_key(name) not in ("x", "y")]
     if found := find_column(candidates, _LABEL_COLUMNS):
         return found
     if len(candidates) > 1:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,9 +62,7 @@ def make_plan(labelled: Labelled, data: DataConfig, usual: Habit | None) -> Plan
     paths = list(dict.fromkeys(sample.path for sample in labelled.samples))
     pilot = paths[:: -(-len(paths) // _PILOT_FILES) or 1]
     # If the whole pilot is unreadable, the first readable file will do.
-    scenes = list(_readable(pilot, options)) or [
-        *filter(None, [next(_readable(paths, options), None)])
-    ]
+    scenes = [*_readable(pilot, options)] or [*islice(_readable(paths, options), 1)]
     if not scenes:
         return None
     band_sets = Counter(scene.bands for scene in scenes)
@@ -76,10 +74,17 @@ def make_plan(labelled: Labelled, data: DataConfig, usual: Habit | None) -> Plan
     if not labelled.size and size > max(sides):
         text = f"data.size={size} only blows up chips of {max(sides)} px: prefer model.input_size"
         labelled.notes.append(Note(text, True))
-    # A file that doubts its own offset has no say in the habit.
-    sure = [scene for scene in scenes if not any(note.warning for note in scene.notes)] or scenes
-    habit = usual or Counter(scene.habit for scene in sure).most_common(1)[0][0]
-    return Plan(replace(options, usual=habit), spectral(data.keep_bands or bands), size)
+    options = replace(options, usual=usual or _habit(scenes))
+    return Plan(options, spectral(data.keep_bands or bands), size)
+
+
+def _habit(scenes: list["_Seen"]) -> Habit:
+    """Dark chips that refute a claimed offset speak for the bright ones, which cannot.
+    Otherwise, a file that doubts its own offset has no say."""
+    voters = [scene for scene in scenes if scene.habit.refuted]
+    if 10 * len(voters) < len(scenes):
+        voters = [scene for scene in scenes if not any(note.warning for note in scene.notes)]
+    return Counter(scene.habit for scene in voters or scenes).most_common(1)[0][0]
 
 
 def _readable(paths: list[Path], options: ReadOptions) -> Iterator["_Seen"]:

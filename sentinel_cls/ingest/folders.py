@@ -5,7 +5,7 @@ from pathlib import Path
 from sentinel_cls.config import DataConfig
 from sentinel_cls.errors import LabelError, some
 from sentinel_cls.ingest.classes import resolve_classes
-from sentinel_cls.ingest.samples import Labelled, Sample, Skip, split_word
+from sentinel_cls.ingest.samples import Labelled, Sample, Skip, split_folder, split_word
 
 
 def label_by_folder(root: Path, images: list[Path], data: DataConfig) -> Labelled:
@@ -40,5 +40,4 @@ def label_by_folder(root: Path, images: list[Path], data: DataConfig) -> Labelle
 
 def _class_and_split(parts: tuple[str, ...]) -> tuple[str, str]:
     names = [part for part in parts[:2] if not split_word(part)]
-    splits = [split for part in parts[:2] if (split := split_word(part))]
-    return (names[0] if names else ""), (splits[0] if splits else "")
+    return (names[0] if names else ""), split_folder(parts[:2])

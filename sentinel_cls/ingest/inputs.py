@@ -1,22 +1,21 @@
 """Where the data and its labels are, and whether they have changed. Opens no image."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from sentinel_cls.config import Config, DataConfig
-from sentinel_cls.errors import ConfigError, LabelError, some
+from sentinel_cls.errors import ConfigError, ImageryError, LabelError, some
 from sentinel_cls.imagery.metadata import MAX_SHARED_ITEMS, PRODUCT_XMLS
-from sentinel_cls.imagery.products import ANY_BAND, IMAGE_SUFFIXES, walk
+from sentinel_cls.imagery.products import ANY_BAND, SIDECARS, by_pattern, holds_image, locate, walk
 from sentinel_cls.storage import digest, is_detections
 
 DEMO_SCENE = Path(__file__).resolve().parents[1] / "demo" / "scene"
 _DEMO_LABELS = DEMO_SCENE.with_name("salt_marsh.geojson")
 VECTOR_SUFFIXES = (".geojson", ".gpkg", ".shp", ".fgb")
 _TABLE_SUFFIXES = (".csv", ".tsv")
-_SIDECARS = (".xml", ".json", ".tfw", ".jgw", ".pgw", ".j2w", ".msk")
-_READ_SUFFIXES = (*IMAGE_SUFFIXES, ".zip", *_SIDECARS)
 # Tables that we write, and that must never be taken for labels unasked.
 _OWN_HEADERS = (b"path,probability,label", b"path,window,")
 
@@ -60,21 +59,33 @@ class Inputs:
         listing = walk(top)
         self._names = dict(listing if self.root.is_dir() else [next(listing)])
         self._sidecars: dict[str, list[str]] = {}
+        self._band_files: dict[str, dict[str, list[str]]] = {}
 
     @cached_property
     def _stamps(self) -> dict[str, dict[str, Stamp]]:
         return {
             folder: {
-                name: _stamp(f"{folder}/{name}")
-                for name in names
-                if name.lower().endswith(_READ_SUFFIXES) and self._matters(name)
+                name: _stamp(f"{folder}/{name}") for name in names if self._matters(folder, name)
             }
             for folder, names in self._names.items()
         }
 
-    def _matters(self, name: str) -> bool:
-        whole_folder = self.root.is_dir() or self.root.suffix in (".json", ".xml")
-        return whole_folder or name == self.root.name or name.endswith(_SIDECARS)
+    def _matters(self, folder: str, name: str) -> bool:
+        if name.lower().endswith(SIDECARS):
+            return True
+        return holds_image(folder, name) if self._whole_folder else name == self.root.name
+
+    @cached_property
+    def _whole_folder(self) -> bool:
+        return self.root.is_dir()
+
+    @cached_property
+    def _described(self) -> list[Stamp]:
+        """Of the files behind a data.path that is a STAC item, or a product's XML or manifest."""
+        if not self._whole_folder and self.root.suffix.lower() in (".json", ".xml", ".safe"):
+            with suppress(ImageryError):  # said in full when the image is read
+                return [_stamp(member.location) for member in locate(self.root).members]
+        return []
 
     @cached_property
     def label_files(self) -> list[Path]:
@@ -110,23 +121,35 @@ class Inputs:
         files += [f.with_suffix(".gpkg-wal") for f in files if f.suffix == ".gpkg"]
         contents = [digest(file.read_bytes().hex()) if file.is_file() else None for file in files]
         stamps = {folder: found for folder, found in self._stamps.items() if found}
-        return digest(stamps, contents)
+        return digest(stamps, contents, self._described)
 
     def stamp(self, image: Path) -> str:
         """Changes with any file that this image's pixels depend on."""
         text = str(image)
         if text in self._stamps:
-            inside = (text, text + os.sep)
-            return digest(
-                [s for f, s in self._stamps.items() if f == text or f.startswith(inside[1])]
-            )
+            return digest([self._stamps[folder] for folder in self._trees[text]])
         folder, name = os.path.split(text)
         stamps = self._stamps[folder]
-        if ANY_BAND in name or name.endswith((".json", ".xml")):
-            return digest(stamps)
-        stem = name.rpartition(".")[0]
-        own = [name, f"{name}.aux.xml", f"{name}.msk", *(stem + suffix for suffix in _SIDECARS)]
-        return digest([stamps[file] for file in own + self._shared(folder) if file in stamps])
+        if name.endswith((".json", ".xml", ".safe")):
+            return digest(stamps, self._described)
+        if ANY_BAND in name and folder not in self._band_files:
+            self._band_files[folder] = by_pattern(stamps)
+        files = self._band_files[folder][name] if ANY_BAND in name else [name]
+        related = [
+            other
+            for file in files
+            for other in (file, f"{file}.aux.xml", f"{file}.msk", *_sidecars_of(file))
+        ]
+        return digest([stamps[file] for file in related + self._shared(folder) if file in stamps])
+
+    @cached_property
+    def _trees(self) -> dict[str, list[str]]:
+        """Each folder, with those under it."""
+        trees: dict[str, list[str]] = {folder: [] for folder in self._names}
+        for folder in self._names:
+            for above in (Path(folder), *Path(folder).parents):
+                trees.get(str(above), []).append(folder)
+        return trees
 
     def _shared(self, folder: str) -> list[str]:
         """The metadata files that may speak for any image in a folder."""
@@ -137,6 +160,11 @@ class Inputs:
                 *(items if len(items) <= MAX_SHARED_ITEMS else []),
             ]
         return self._sidecars[folder]
+
+
+def _sidecars_of(name: str) -> list[str]:
+    stem = name.rpartition(".")[0] or name
+    return [stem + suffix for suffix in SIDECARS]
 
 
 def _is_ours(file: Path) -> bool:

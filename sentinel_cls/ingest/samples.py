@@ -53,6 +53,11 @@ def split_word(text: str) -> str | None:
     return _SPLIT_WORDS.get(text.strip().lower())
 
 
+def split_folder(folders: tuple[str, ...]) -> str:
+    """The split that the first such folder names, or nothing."""
+    return next(filter(None, map(split_word, folders)), "")
+
+
 def parse_split(text: str, where: str) -> str:
     split = split_word(text)
     if text and not split:

@@ -90,7 +90,8 @@ def _fixed_and_open(chips: Chips, config: SplitConfig) -> tuple[np.ndarray, dict
     fixed = chips.given.copy()
     shares = {"train": 1 - config.val - config.test, "val": config.val, "test": config.test}
     shares = {name: share for name, share in shares.items() if name == "train" or name not in fixed}
-    if "" not in fixed and len(shares) > 1:
+    blank = (fixed == "").sum()
+    if (len(shares) == 3 and not blank) or (len(shares) == 2 and blank < (fixed == "train").sum()):
         fixed[fixed == "train"] = ""  # what the user's split lacks comes out of their training set
     if config.test_region:
         fixed[_inside_region(chips, config) & (fixed == "")] = "test"

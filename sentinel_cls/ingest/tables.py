@@ -1,5 +1,6 @@
 """Labels from tables that name a chip's file in one column and its class in another."""
 
+import re
 import unicodedata
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +10,14 @@ from sentinel_cls.errors import LabelError, some
 from sentinel_cls.imagery.notes import Note
 from sentinel_cls.imagery.products import ANY_BAND, IMAGE_SUFFIXES
 from sentinel_cls.ingest import classes
-from sentinel_cls.ingest.samples import Labelled, Sample, Skip, parse_split, split_word
+from sentinel_cls.ingest.samples import (
+    Labelled,
+    Sample,
+    Skip,
+    parse_split,
+    split_folder,
+    split_word,
+)
 from sentinel_cls.ingest.table_text import Row, read_rows
 
 _FILE_COLUMNS = {"path", "file", "filename", "file name", "file_name", "image", "name", "chip"}
@@ -32,18 +40,29 @@ class _Files:
             stem = image.stem.replace(ANY_BAND, "").strip("_-. ")
             for name in {_fold(image.name), _fold(stem)}:
                 self._by_name.setdefault(name, []).append(image)
+        self._by_folder: dict[tuple[str, ...], dict[str, list[Path]]] = {}
 
     def find(self, cell: str) -> list[Path]:
         *folders, name = cell.replace("\\", "/").rstrip("/").split("/")
-        found = self._by_name.get(_fold(name), [])
+        tail: tuple[str, ...] = (_fold(name),)
+        found = self._by_name.get(tail[0], [])
         # Folders only tell namesakes apart: the table may come from another machine.
-        for depth, folder in enumerate(reversed(folders), 2):
+        for folder in reversed(folders):
             if len(found) < 2 or folder in ("", ".", ".."):
                 break
-            found = [p for p in found if _fold("".join(p.parts[-depth:][:1])) == _fold(folder)]
+            found = self._folders_above(tail, found).get(_fold(folder), [])
+            tail = (_fold(folder), *tail)
         if len(found) > 1:
             found = [path for path in found if name in (path.name, path.stem)] or found
         return found
+
+    def _folders_above(self, tail: tuple[str, ...], paths: list[Path]) -> dict[str, list[Path]]:
+        """The paths that end in `tail`, by the folder before it. Every chip may be a B04.tif."""
+        if tail not in self._by_folder:
+            self._by_folder[tail] = groups = {}
+            for path in paths:
+                groups.setdefault(_fold(path.parts[-len(tail) - 1 :][0]), []).append(path)
+        return self._by_folder[tail]
 
 
 def _fold(name: str) -> str:
@@ -72,6 +91,12 @@ def label_by_table(tables: list[Path], images: list[Path], data: DataConfig) -> 
     _check_folders(claims, labelled)
     for image in images:
         _settle(image, claims.get(image, []), data, labelled)
+    if data.path and not any(sample.split for sample in labelled.samples):
+        depth = len(data.path.parts)
+        labelled.samples = [
+            sample._replace(split=split_folder(sample.path.parts[depth:-1]))
+            for sample in labelled.samples
+        ]
     return labelled
 
 
@@ -141,6 +166,8 @@ def _entries(table: Path, files: _Files, data: DataConfig) -> tuple[list[_Entry]
             _Entry(where, row.cells[file_at], name, given, cells[group] if group else "")
         )
     start = f"from line {body[0].line}"
+    if above := [row.cells[file_at] for row in rows if row.line < body[0].line]:
+        start += f"; taken as header or title: {some(map(repr, above))}"
     return entries, Note(f"{table.name}: files in {names[file_at]!r}, labels in {label!r}, {start}")
 
 
@@ -170,11 +197,17 @@ def _header_and_body(rows: list[Row], file_at: int, files: _Files) -> tuple[Row 
     start = next(place for place, row in enumerate(rows) if files.find(row.cells[file_at]))
     seen = {(at, cell) for row in rows[start:] for at, cell in enumerate(row.cells) if cell}
 
+    shapes = {shape for row in rows[start:] if "#" in (shape := _shape(row.cells[file_at]))}
+    # What recurs further down is a repeated header.
+    later = {tuple(row.cells) for row in rows[start:] if not any("." in c for c in row.cells)}
+
     def is_data(row: Row) -> bool:
         """A row whose file is missing must not pass for a header or a title."""
         cells = [cell for cell in row.cells if cell]
         if len(cells) > 1 and cells == [str(number) for number in range(len(cells))]:
             return False  # the header that pandas gives to unnamed columns
+        if _shape(row.cells[file_at]) in shapes:
+            return True
         others = [(at, cell) for at, cell in enumerate(row.cells) if at != file_at and cell]
         return row.cells[file_at].lower().endswith(IMAGE_SUFFIXES) or any(
             (at, cell) in seen or (classes.is_yes_or_no(cell) and cell.lower() != "y")
@@ -182,7 +215,7 @@ def _header_and_body(rows: list[Row], file_at: int, files: _Files) -> tuple[Row 
             if row.cells[file_at] and row.cells[file_at].lower() not in _FILE_COLUMNS
         )
 
-    while start and is_data(rows[start - 1]) and rows[start - 1].cells not in _later(rows, start):
+    while start and is_data(rows[start - 1]) and tuple(rows[start - 1].cells) not in later:
         start -= 1
     filled = sum(map(bool, rows[start].cells))
     headers = [row for row in rows[:start] if sum(map(bool, row.cells)) >= min(2, filled)]
@@ -190,6 +223,6 @@ def _header_and_body(rows: list[Row], file_at: int, files: _Files) -> tuple[Row 
     return ((titled or headers)[-1] if headers else None), rows[start:]
 
 
-def _later(rows: list[Row], start: int) -> list[list[str]]:
-    """Later rows that could be a repeated header."""
-    return [row.cells for row in rows[start:] if not any("." in cell for cell in row.cells)]
+def _shape(name: str) -> str:
+    """Equal for names that differ only in their numbers."""
+    return re.sub(r"\d+", "#", name.replace("#", ""))

@@ -61,7 +61,12 @@ def map_scene(model: Classifier, path: Path, out: Path, config: Config) -> Scene
     settings, options = config.predict, model.read_options(config.data)
     threshold = model.threshold if settings.threshold is None else settings.threshold
     backdrop_file = out.with_name(f".{out.stem}.backdrop.png")
+    vector, picture = out.with_suffix(f".{settings.vector}"), out.with_suffix(".png")
     old, scores = _existing(out)
+    if vector.exists() and not is_detections(vector):
+        raise StoreError(f"{vector} would be overwritten by detections. Name the map otherwise.")
+    if picture.exists() and not (old or backdrop_file.exists()):
+        raise StoreError(f"{picture} would be overwritten by the map's picture. Rename either.")
     with Scene(path, options) as scene:
         lattice = make_lattice(scene, model, settings.stride)
         rows, columns = lattice.rows, lattice.columns
@@ -81,7 +86,6 @@ def map_scene(model: Classifier, path: Path, out: Path, config: Config) -> Scene
             write_picture(backdrop_file, scan.backdrop)
     if info != old or not reused:
         _write_map(out, scores, lattice, info)
-    vector, picture = out.with_suffix(f".{settings.vector}"), out.with_suffix(".png")
     count = write_detections(vector, scores, lattice, threshold, settings.merge)
     backdrop = cv2.imdecode(np.fromfile(backdrop_file, np.uint8), cv2.IMREAD_COLOR_RGB)
     assert backdrop is not None
@@ -90,27 +94,17 @@ def map_scene(model: Classifier, path: Path, out: Path, config: Config) -> Scene
 
 
 def _existing(out: Path) -> tuple[MapInfo | None, np.ndarray]:
-    """The earlier map at `out`. Any other file there, or where its detections go, is the user's."""
-    if out.exists():
-        try:
-            return MapInfo.read(out)
-        except StoreError as error:
-            raise StoreError(
-                f"{error} It is left alone: remove it, or choose another name."
-            ) from error
-    for vector in (out.with_suffix(".geojson"), out.with_suffix(".gpkg")):
-        if vector.exists() and not is_detections(vector):
-            raise StoreError(
-                f"{vector} would be overwritten by detections. Name the map otherwise."
-            )
-    return None, np.empty(0)
+    """The earlier map at `out`. Any other file there is the user's."""
+    try:
+        return MapInfo.read(out) if out.exists() else (None, np.empty(0))
+    except StoreError as error:
+        raise StoreError(f"{error} It is left alone: remove it, or choose another name.") from error
 
 
 def _scan_key(model: Classifier, path: Path, options: ReadOptions, config: Config) -> str:
     product, settings = locate(path), config.predict
-    files = [Path(member.path) for member in product.members if Path(member.path).exists()] or [
-        path
-    ]
+    members = [Path(member.path) for member in product.members]
+    files = [file for file in members if file.exists()] or [path]  # a zip's are inside it
     return digest(
         model.spec.model_dump(exclude={"threshold"}),
         [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files],

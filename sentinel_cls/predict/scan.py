@@ -118,9 +118,8 @@ class Scan:
         down = max(1, (budget // width - rows.chip) // rows.stride + 1)
         for left in range(0, wanted.shape[1], across):
             for top in range(0, wanted.shape[0], down):
-                chips = np.argwhere(wanted[top : top + down, left : left + across]) + np.array(
-                    [top, left]
-                )
+                part = wanted[top : top + down, left : left + across]
+                chips = np.argwhere(part) + np.array([top, left])
                 if len(chips):
                     y, x = rows.starts[chips[:, 0]], columns.starts[chips[:, 1]]
                     size = np.ptp(y) + rows.chip, np.ptp(x) + columns.chip
@@ -143,18 +142,15 @@ class Scan:
         missing = np.isnan(values[0])
         for band in values[1:] if missing.any() else ():
             missing &= np.isnan(band)
+        max_cloud = self.settings.max_cloud or 0
         places, chips = [], []
         for row, column in strip.chips.tolist():
-            top, left = (
-                rows.starts[row] - strip.window.row,
-                columns.starts[column] - strip.window.column,
-            )
+            top = rows.starts[row] - strip.window.row
+            left = columns.starts[column] - strip.window.column
             area = Window(top, left, rows.chip, columns.chip).slices
             if np.count_nonzero(missing[area]) > (1 - _MIN_VALID) * rows.chip * columns.chip:
                 continue
-            if clouds is not None and (cloud_share(clouds[area]) or 0) > (
-                self.settings.max_cloud or 0
-            ):
+            if clouds is not None and (cloud_share(clouds[area]) or 0) > max_cloud:
                 continue
             places.append((row, column))
             chips.append(pixels.resize(values[:, *area], size, size))

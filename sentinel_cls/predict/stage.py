@@ -9,12 +9,14 @@ from pathlib import Path
 
 from sentinel_cls import console
 from sentinel_cls.config import Config
-from sentinel_cls.errors import ConfigError, ImageryError, SentinelError
+from sentinel_cls.errors import ConfigError, ImageryError, SentinelError, StoreError
 from sentinel_cls.imagery.scene import Scene
 from sentinel_cls.ingest.inputs import DEMO_SCENE
 from sentinel_cls.predict.classifier import Classifier, Prediction, expand
-from sentinel_cls.predict.maps import MAP_SUFFIXES, SceneMap, map_scene
-from sentinel_cls.settings import with_settings
+from sentinel_cls.predict.loading import load
+from sentinel_cls.predict.maps import MAP_SUFFIXES, MapInfo, SceneMap, map_scene
+from sentinel_cls.runs import find_run
+from sentinel_cls.settings import given, with_settings
 from sentinel_cls.storage import digest, output_folder, write_csv
 
 CSV_HEADER = ("path", "probability", "label")
@@ -34,13 +36,22 @@ class PredictResult:
         self.failed.append(str(error))
 
 
+def choose_model(config: Config, model: str | None, run: str | None) -> tuple[Classifier, Config]:
+    """The model named, or a run's. A run also lends its settings of `predict`."""
+    if model:
+        return load(model, workdir=config.workdir), config
+    found = find_run(config.workdir, run)
+    lent = {key: v for key, v in found.record.settings.items() if key.startswith("predict.")}
+    return load(found.model), with_settings(config, lent | given(config))
+
+
 def run_predict(
     model: Classifier, inputs: list[Path], out: Path | None, config: Config
 ) -> PredictResult:
     """`out` decides: a .csv is a table; a .tif or a folder is maps. Without it, the input does."""
     images = expand(inputs or [DEMO_SCENE])
     suffix = out.suffix.lower() if out else None
-    if suffix == ".csv" or (out is None and inputs and not _is_scene(images[0], model, config)):
+    if suffix == ".csv" or (out is None and inputs and not _are_scenes(images, model, config)):
         return _table(model, images, out, config)
     if out and suffix in (".geojson", ".gpkg"):
         config = with_settings(config, {"predict.vector": out.suffix.lower()[1:]})
@@ -52,12 +63,13 @@ def run_predict(
     return _maps(model, images, out or output_folder(config.workdir / "maps"), config)
 
 
-def _is_scene(path: Path, model: Classifier, config: Config) -> bool:
-    with suppress(ImageryError), Scene(path, model.read_options(config.data)) as scene:
-        height, width = model.spec.source_size
-        return (
-            scene.grid.georeferenced and scene.grid.height * scene.grid.width > 4 * height * width
-        )
+def _are_scenes(images: list[Path], model: Classifier, config: Config) -> bool:
+    """Judged by the first that can be read."""
+    height, width = model.spec.source_size
+    for path in images:
+        with suppress(ImageryError), Scene(path, model.read_options(config.data)) as scene:
+            grid = scene.grid
+            return grid.georeferenced and grid.height * grid.width > 4 * height * width
     return False
 
 
@@ -110,12 +122,29 @@ def _map_paths(scenes: list[Path], out: Path) -> list[Path]:
     is_file = out.suffix.lower() in MAP_SUFFIXES
     if is_file and len(scenes) == 1:
         return [out]
-    stems = ["demo" if scene == DEMO_SCENE else scene.resolve().stem for scene in scenes]
-    uses = Counter(stems)
-    names = [
-        stem if uses[stem] == 1 else f"{stem}-{digest(scene.resolve())[:6]}"
-        for stem, scene in zip(stems, scenes, strict=True)
-    ]
+
+    def named(name: str) -> Path:
+        return out.with_stem(f"{out.stem}-{name}") if is_file else out / f"{name}.tif"
+
+    names = [_scene_name(scene) for scene in scenes]
+    uses = Counter(names)
     return [
-        out.with_stem(f"{out.stem}-{name}") if is_file else out / f"{name}.tif" for name in names
+        named(name)
+        if uses[name] == 1 and not _is_of_another(named(name), scene)
+        else named(f"{name}-{digest(scene.resolve())[:6]}")
+        for name, scene in zip(names, scenes, strict=True)
     ]
+
+
+def _scene_name(scene: Path) -> str:
+    scene = scene.resolve()
+    if scene == DEMO_SCENE:
+        return "demo"
+    return scene.name.removesuffix(".SAFE") if scene.is_dir() else scene.stem
+
+
+def _is_of_another(map_path: Path, scene: Path) -> bool:
+    try:
+        return MapInfo.read(map_path)[0].scene != scene.resolve()
+    except StoreError:
+        return False

@@ -34,6 +34,7 @@ class Trial(BaseModel):
     spread: float | None = None  # its standard deviation over the folds
     loss: float = 0.0
     error: str | None = None
+    retry: bool = False  # the failure lay outside its settings, as with a server that was down
 
 
 class _State(BaseModel):
@@ -112,15 +113,16 @@ class _Sweep:
             if number == len(trials):
                 trials.append(Trial(settings=space.next([(t.settings, t.score) for t in trials])))
             trial = trials[number]
-            if trial.score is None and trial.error is None:
+            if trial.score is None and (trial.error is None or trial.retry):
                 console.say(f"Trial {number + 1}/{space.trials}: {to_toml(trial.settings)}")
                 try:
                     self._run(trial)
+                    trial.error = self.state.best_run_id = None
                     self.tracker.metrics(
                         {"trial_val_average_precision": trial.score or 0}, number + 1
                     )
                 except (SentinelError, RuntimeError, MemoryError) as error:
-                    trial.error = str(error)
+                    trial.error, trial.retry = str(error), isinstance(error, StoreError)
                     console.warn(f"Trial {number + 1} failed, and the sweep goes on: {error}")
                 self._save()
 
@@ -163,10 +165,11 @@ class _Sweep:
             with Tracker(config.workdir, run_id) as tracker:
                 tracker.model(winner.model)
                 tracker.tags({"sweep.best": True})
-            winner.record.trial, winner.record.finished = False, time.time()
-            winner.save()
             self.state.best_run_id = run_id
             self._save()
+        winner = find_run(self.config.workdir, self.state.best_run_id)
+        winner.record.trial, winner.record.finished = False, time.time()
+        winner.save()
         self.tracker.metrics({"best_val_average_precision": best.score or 0})
         self.tracker.tags({"sweep.best_settings": to_toml(best.settings)})
         return best

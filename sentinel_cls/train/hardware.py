@@ -45,7 +45,7 @@ def pick_device(wanted: str = "auto") -> torch.device:
     if wanted != "cuda":
         return torch.device(wanted)
     index, count = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
-    if index >= count:
+    if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > count:
         raise ConfigError(
             f"train.processes: there are only {count} GPUs. Use one process for each."
         )

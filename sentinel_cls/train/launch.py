@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,7 @@ def launch(config: Config, role: dict[str, Any]) -> dict[str, Any]:
             env=threads | dict(os.environ),
         ) as process:
             try:
-                status = process.wait()
+                status = _wait(process, outcome)
             except BaseException:
                 process.send_signal(signal.SIGTERM)
                 raise
@@ -46,6 +47,18 @@ def launch(config: Config, role: dict[str, Any]) -> dict[str, Any]:
             "The same command goes on from the last checkpoint."
         )
     return result
+
+
+def _wait(process: subprocess.Popen[bytes], outcome: Path) -> int:
+    """A process that fails alone leaves the others waiting for it, so its error ends them all."""
+    while not outcome.exists():
+        with suppress(subprocess.TimeoutExpired):
+            return process.wait(1)
+    if "error" in json.loads(outcome.read_bytes()):
+        with suppress(subprocess.TimeoutExpired):
+            return process.wait(10)
+        process.terminate()
+    return process.wait()
 
 
 def _work(job_file: Path) -> None:

@@ -103,9 +103,8 @@ class Trainer:
         """Take the epoch's remaining steps, yielding each one's summed loss on the device."""
         progress, settings, world = self.progress, self.settings, self.world
         model = self._model().train()
-        plan = self.sampler.epoch(progress.epoch)[
-            progress.step - progress.epoch * self.sampler.steps :
-        ]
+        done = progress.step - progress.epoch * self.sampler.steps
+        plan = self.sampler.epoch(progress.epoch)[done:]
         batches = self.batches([draws[world.rank :: world.size] for draws in plan])
         for _ in plan:
             with record_function("data"):
@@ -123,9 +122,8 @@ class Trainer:
 
     def _rate(self, step: int) -> float:
         steps = self.recipe.epochs * self.sampler.steps
-        return self.recipe.lr * rate_factor(
-            self.settings.schedule, step, steps, self.progress.plateaus
-        )
+        factor = rate_factor(self.settings.schedule, step, steps, self.progress.plateaus)
+        return self.recipe.lr * factor
 
     def _backward(self, model: nn.Module, chips: Tensor, labels: Tensor) -> Tensor:
         """Accumulate the gradient of the mean loss over the global batch."""
@@ -135,9 +133,8 @@ class Trainer:
                 targets = targets.lerp(self.teacher(chips).float().sigmoid(), 0.75)
         parts = self.settings.accumulate
         total = chips.new_zeros(())
-        for part, (x, y) in enumerate(
-            zip(chips.tensor_split(parts), targets.tensor_split(parts), strict=True), 1
-        ):
+        pairs = zip(chips.tensor_split(parts), targets.tensor_split(parts), strict=True)
+        for part, (x, y) in enumerate(pairs, 1):
             quiet = part < parts and isinstance(model, DistributedDataParallel)
             with model.no_sync() if quiet else nullcontext():  # type: ignore[operator]
                 with self.hardware.autocast():
@@ -165,10 +162,8 @@ class Trainer:
     def validate(self) -> np.ndarray:
         """The logit of every validation chip, each scored once by one process."""
         self._model().eval()
-        rows, size = (
-            self.cache.indices("val"),
-            max(2, self.recipe.batch_size // self.settings.accumulate),
-        )
+        rows = self.cache.indices("val")
+        size = max(2, self.recipe.batch_size // self.settings.accumulate)
         starts = range(0, len(rows), size)[self.world.rank :: self.world.size]
         plan = [plain_draws(rows[start : start + size]) for start in starts]
         logits = torch.zeros(len(rows), device=self.hardware.device)
@@ -213,9 +208,8 @@ class Trainer:
             is_best = progress.step == progress.best_epoch * self.sampler.steps
             moments = self.optimizer.state_dict()["state"]
             best = {} if is_best else self.best
-            Checkpoint(progress, weights, best, moments, self.scaler.state_dict()).save(
-                self.checkpoint
-            )
+            state = Checkpoint(progress, weights, best, moments, self.scaler.state_dict())
+            state.save(self.checkpoint)
 
     def restore(self, saved: Checkpoint) -> None:
         self.progress, self.best = saved.progress, saved.best or saved.weights

@@ -92,11 +92,8 @@ class _SharedBatchNorm(nn.BatchNorm2d):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
             return super().forward(x)
-        assert (
-            self.running_mean is not None
-            and self.running_var is not None
-            and self.momentum is not None
-        )
+        assert self.running_mean is not None and self.running_var is not None
+        assert self.momentum is not None
         full, axes = x.float(), (0, 2, 3)
         local = [
             full.sum(axes),

@@ -111,6 +111,15 @@ def test_another_set_and_its_overlap(trained, finished, chips, tmp_path):
     assert trained.train().val_average_precision > 0  # still on its own data, not on that set
 
 
+def test_duplicates_are_found_when_the_model_uses_fewer_bands(project, chips, tmp_path):
+    project.train({"model.bands": "B04,B08", "train.epochs": 1})
+    for index in range(12):  # the same pixels, somewhere else
+        values = make.numbers(make.FOUR, seed=index, positive=index % 3 == 0)
+        file = tmp_path / "moved" / str(int(index % 3 == 0)) / f"{index}.tif"
+        make.geotiff(file, values, make.FOUR, make.place(-9000 * (index + 1)))
+    assert "overlap or duplicate" in project.evaluate(data=tmp_path / "moved").warnings[0]
+
+
 def test_names_stay_text_in_the_report_and_in_spreadsheets(project, tmp_path):
     name = "=<img src=x onerror=alert(1)> $\\x$"
     for index in range(40):

@@ -86,3 +86,9 @@ def test_an_assumption_is_printed_once(tmp_path, capsys):
     for name in "ab":
         read(geotiff(tmp_path / f"{name}.tif", numbers(ESA[:3])), bands)
     assert capsys.readouterr().err.count("B11 - B01") == 1
+
+
+@pytest.mark.parametrize("names", ["b1 b2 b3 b4 NDVI", "b0 b1 b2 b3 b4"])
+def test_numbered_layers_are_not_taken_for_bands(tmp_path, names):
+    with pytest.raises(ImageryError, match=r"data\.bands"):
+        read(geotiff(tmp_path / "a.tif", numbers(ESA[:5]), names.split()))

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -121,3 +123,24 @@ def test_resizing_keeps_the_mean_and_leaves_nodata_out(height, width, size):
     flat = np.where(chip > chip.mean((1, 2), keepdims=True), np.float32("nan"), np.float32(0.3))
     resized = pixels.resize(flat, size, size)
     np.testing.assert_allclose(resized[~np.isnan(resized)], 0.3, rtol=1e-4)
+
+
+def test_water_that_dips_under_the_offset_draws_a_warning(tmp_path, capsys):
+    water = np.array([1300, 1250, 1050, 900], "uint16")[:, None, None].repeat(8, 1).repeat(8, 2)
+    read(geotiff(tmp_path / "a.tif", water, FOUR))
+    assert "data.offset" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("side", [512, 1200])
+def test_a_nearly_empty_scene_is_judged_by_the_data_it_has(tmp_path, side):
+    scene = np.full((4, side, side), np.nan, "float32")
+    scene[:, 451:454, 451:454] = numbers(FOUR, (3, 3)) / 1e4
+    np.testing.assert_array_equal(read(geotiff(tmp_path / "a.tif", scene, FOUR)).reflectance, scene)
+
+
+def test_a_software_version_is_no_baseline(tmp_path):
+    properties, assets = {"processing:version": "5.2.0"}, {"data": {"href": "a.tif"}}
+    item = {"type": "Feature", "properties": properties, "assets": assets}
+    (tmp_path / "a.json").write_text(json.dumps(item))
+    image = read(geotiff(tmp_path / "a.tif", numbers(FOUR), FOUR))
+    np.testing.assert_allclose(image.reflectance, numbers(FOUR) / 1e4, atol=1e-6)

@@ -277,3 +277,36 @@ def test_inspect(data, empty, command):
     assert folder["classes"] == {"field": 20, "kiln [red] $x^$": 10}
     assert os.path.getsize(folder["picture"]) > 5000
     assert "data.positive" in command("inspect", data, "--workdir", empty.workdir).out
+
+
+def test_dark_chips_refute_an_offset_for_the_bright_ones_too(tmp_path, empty):
+    for index in range(30):
+        name = f"{index % 2}/S2A_MSIL2A_20230101T100000_N0509_{index}.tif"
+        values = make.numbers(make.FOUR, seed=index) + 2000 * (index >= 10)
+        make.geotiff(tmp_path / "in" / name, values, make.FOUR, make.place(5000 * index))
+    assert {r.habit.offset for r in empty.cache(tmp_path / "in").manifest.readings} == {0}
+
+
+@pytest.mark.parametrize("layout", ["{}_{}.tif", "{}/{}.tif"])
+def test_a_changed_band_file_renews_just_its_chip(tmp_path, empty, layout):
+    def write(index, seed):
+        for band, values in zip(make.FOUR, make.numbers(make.FOUR, seed=seed), strict=True):
+            file = tmp_path / "in" / str(index % 2) / layout.format(f"chip{index}", band)
+            make.geotiff(file, values[None], transform=make.place(5000 * index))
+
+    for index in range(20):
+        write(index, index)
+    assert empty.ingest(tmp_path / "in").chips == 20
+    write(1, 99)
+    assert empty.ingest(tmp_path / "in").decoded == 1
+
+
+def test_the_files_behind_a_stac_item_are_watched(tmp_path, empty):
+    assets = {band: {"href": f"assets/{band}.tif"} for band in make.FOUR}
+    (item := tmp_path / "item.json").write_text(json.dumps({"type": "Feature", "assets": assets}))
+    points = [(make.point(8 + 16 * i, 8), {"label": i % 2}) for i in range(30)]
+    settings = {"data.labels": make.geojson(tmp_path / "p.geojson", points), "data.size": 8}
+    for seed in (0, 1):
+        for band, values in zip(make.FOUR, make.numbers(make.FOUR, (16, 480), seed), strict=True):
+            make.geotiff(tmp_path / assets[band]["href"], values[None])
+        assert empty.ingest(item, settings).decoded == 30

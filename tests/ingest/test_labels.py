@@ -261,3 +261,35 @@ def test_conflicting_and_misplaced_features_are_named(scene, tmp_path):
     shutil.copy(path, tmp_path / "q.geojson")
     with pytest.raises(LabelError, match="several label files"):
         labelled(scene)
+
+
+def test_split_folders_count_beside_a_table(tmp_path):
+    for index, split in enumerate(["train", "train", "test"]):
+        make.chip(tmp_path / split / f"{index}.tif", index, index % 2)
+    table(tmp_path, ["0.tif,0", "1.tif,1", "2.tif,0"])
+    splits = {sample.path.stem: sample.split for sample in labelled(tmp_path).samples}
+    assert splits == {"0": "train", "1": "train", "2": "test"}
+
+
+def test_coordinates_are_no_labels(flat, tmp_path):
+    root, rows = flat
+    lines = ["file,x,y,mine", *(f"{name},1,{1 - label},{label}" for name, label in rows)]
+    samples = labelled(root, labels=table(tmp_path, lines)).samples
+    assert {sample.path.name: sample.label for sample in samples} == dict(rows)
+
+
+def test_a_missing_first_file_is_no_header(flat, tmp_path):
+    lines = ["chip_99", "chip_0", "chip_3"]
+    found = labelled(flat[0], labels=table(tmp_path, lines), unlabelled="negative")
+    assert [(skip.name, skip.fault) for skip in found.skips] == [("t.csv, line 1 (chip_99)", True)]
+
+
+def test_images_are_found_whatever_their_suffix(tmp_path):
+    for index, name in enumerate(["yes/a.geotiff", "yes/b", "no/c.tif", "no/c.tif.ovr"]):
+        make.chip(tmp_path / name, index, index < 2)
+    (tmp_path / "no" / "README").write_text("II am no image")
+    assert {sample.path.name for sample in labelled(tmp_path).samples} == {
+        "a.geotiff",
+        "b",
+        "c.tif",
+    }

@@ -130,3 +130,11 @@ def test_folds_hold_each_chip_out_once_and_never_touch_the_test_set(chips, empty
     folds = np.array([fold_splits(cache, fold, 3) for fold in range(3)])
     assert ((folds == "val").sum(axis=0) == (cache.splits != "test")).all()
     assert ((folds == "test") == (cache.splits == "test")).all()
+
+
+def test_a_few_blank_cells_do_not_become_the_validation_set():
+    chips = table(np.arange(200) % 2, given=[""] * 4 + ["train"] * 156 + ["test"] * 40)
+    splits = make_split(chips, SplitConfig()).splits
+    assert (splits == "val").sum() > 20 and set(np.flatnonzero(splits == "test")) == {
+        *range(160, 200)
+    }

@@ -178,14 +178,43 @@ def test_many_scenes_go_on_after_a_failure_and_are_shared_by_torchrun(
         "--master-addr=127.0.0.1",
         f"--master-port={port}",
     ]
-    shared = subprocess.run(
-        [*torchrun, "-m", "sentinel_cls", *arguments], capture_output=True, text=True, check=True
-    )
-    assert sorted(len(json.loads(line)["maps"]) for line in shared.stdout.splitlines()) == [1, 2]
+    # The first process fails at once, while the second has a long scan before it.
     scenes[0].write_text("junk")
+    make.geotiff(scenes[1], np.tile(mosaic(), (12, 12)), FOUR)
+    shared = subprocess.run(
+        [*torchrun, "-m", "sentinel_cls", *arguments], capture_output=True, text=True
+    )
+    assert [len(json.loads(line)["maps"]) for line in shared.stdout.splitlines()] == [1, 1]
+    assert shared.returncode
     result = command(*arguments)
     assert result.status == 2 and "a.tif" in result.json["failed"][0]
     assert [one["reused"] for one in result.json["maps"]] == [True, True]
+
+
+def test_namesakes_get_maps_of_their_own(trained, tmp_path, command):
+    (junk := tmp_path / "junk.tif").write_text("junk")
+    maps = set()
+    for year in ("2019", "2023", "2019"):
+        scene = make.geotiff(tmp_path / year / "scene.tif", mosaic(), FOUR)
+        (made,) = command("predict", junk, scene, "--workdir", trained.workdir, "--json").json[
+            "maps"
+        ]
+        maps.add(made["map"])
+    assert len(maps) == 2 and made["reused"]
+
+
+@pytest.mark.parametrize("name", ["map.png", "map.geojson"])
+def test_the_users_files_beside_a_map_are_left_alone(model, scene, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(StoreError, match=name):
+        model.predict_scene(scene, tmp_path / "map.tif")
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_a_run_lends_its_settings_to_predict(project, scene, command):
+    project.train({"predict.stride": 16, "predict.vector": "gpkg"})
+    (made,) = command("predict", scene, "--workdir", project.workdir, "--json").json["maps"]
+    assert made["detections"].endswith(".gpkg") and cells(made["map"]).shape == (4, 5)
 
 
 def test_one_round_of_the_loop_on_the_demo(project, command, tmp_path):

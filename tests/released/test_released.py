@@ -12,6 +12,7 @@ from tests import make, reference
 
 HERE = Path(__file__).parent
 FORMATS = sorted(HERE.glob("format_*"))
+CHIPS = np.stack([make.numbers(make.FOUR, (8, 8), 0, positive) for positive in (0, 1)]) / 1e4
 
 
 def test_public_names_are_only_ever_added():
@@ -28,10 +29,9 @@ def test_the_settings_page_is_current():
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
 def test_stored_models_give_their_old_answers(folder):
-    chips = np.stack([make.numbers(make.FOUR, (8, 8), 0, positive) for positive in (0, 1)]) / 1e4
     for name, expected in json.loads((folder / "answers.json").read_text()).items():
         tolerance = 0.02 if "int8" in name else 1e-4
-        assert sentinel_cls.load(folder / name).predict_array(chips) == pytest.approx(
+        assert sentinel_cls.load(folder / name).predict_array(CHIPS) == pytest.approx(
             expected, abs=tolerance
         )
 
@@ -44,3 +44,12 @@ def test_a_stored_cache_run_and_checkpoint_go_on(folder, project):
     settings = json.loads(checkpoint.with_name("run.json").read_text())["settings"]
     result = sentinel_cls.run_train(project.config(settings))
     assert result.resumed and result.run_id == checkpoint.parent.name
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_a_model_logged_to_mlflow_loads(folder):
+    import mlflow.pyfunc
+
+    expected = json.loads((folder / "answers.json").read_text())["logged"]
+    answer = mlflow.pyfunc.load_model(str(folder / "logged")).predict(CHIPS)
+    assert list(answer["probability"]) == pytest.approx(expected, abs=1e-4)

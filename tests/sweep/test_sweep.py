@@ -3,7 +3,7 @@ import tomllib
 import pytest
 
 import sentinel_cls
-from sentinel_cls.errors import ConfigError
+from sentinel_cls.errors import ConfigError, StoreError
 from sentinel_cls.runs import find_run
 from sentinel_cls.storage import read_csv
 from sentinel_cls.sweep import stage
@@ -36,6 +36,25 @@ def test_a_grid_survives_a_failure_and_resumes(project, monkeypatch, command):
     assert sorted(run.info.status for run in children) == ["FAILED", "FINISHED", "FINISHED"]
     assert len(list(project.workdir.glob("cache/*/chips.npy"))) == 1
     assert sentinel_cls.load(f"runs:/{result.best_run_id}/model", workdir=project.workdir).bands
+
+
+def test_a_trial_that_lost_its_server_is_tried_again(project, monkeypatch):
+    config = project.config(make.TINY | {"sweep.space": {"train.lr": [1e-9, 0.003]}})
+    train = stage.train
+
+    def server_down(config, role):
+        if config.train.lr == 0.003:
+            raise StoreError("no server")
+        return train(config, role)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(stage, "train", server_down)
+        assert sentinel_cls.run_sweep(config).best == {"train.lr": 1e-9}
+    result = sentinel_cls.run_sweep(config)
+    assert result.best == {"train.lr": 0.003}
+    project.train()
+    sentinel_cls.run_sweep(config)
+    assert find_run(project.workdir).id == result.best_run_id
 
 
 def test_cross_validation_feeds_the_suspects(project, command):

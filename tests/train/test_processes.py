@@ -11,7 +11,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from sentinel_cls.errors import StoreError
+from sentinel_cls.errors import StoreError, TrainingError
 from sentinel_cls.runs import all_runs
 from sentinel_cls.train.journal import Journal
 from tests import make
@@ -158,6 +158,12 @@ def test_a_dead_rank_ends_the_job(project, wait_until):
     next(child for child in family if child.environ().get("RANK") == "1").kill()
     errors = process.communicate(timeout=120)[1]
     assert process.returncode == 2 and "A training process died" in errors
+
+
+def test_an_error_in_one_process_ends_the_others(project):
+    (project.workdir / "runs").write_text("in the way")
+    with pytest.raises(TrainingError, match="Cannot write"):
+        project.train({"train.processes": 2})
 
 
 @pytest.mark.gpu

@@ -31,6 +31,7 @@ from sentinel_cls.train.prepare import prepare
 from sentinel_cls.train.sampling import Sampler
 
 _CHIPS, _SIDE, _SMALLER = 1242, 512, 192
+_DISTINCT = 138  # the other files are hard links to these, which spares 14 GB of disk
 Loader = Callable[[], Iterator[Tensor]]  # network input, on the device
 
 
@@ -113,12 +114,13 @@ def _cut_chips(folder: Path) -> list[Path]:
     scene, rng = sentinel_cls.read(DEMO_SCENE), np.random.default_rng(0)
     stack = scene.reflectance[[scene.bands.index(band) for band in L2A]].transpose(1, 2, 0).copy()
     files = [folder / str(index % 2) / f"{index}.tif" for index in range(_CHIPS)]
-    for file, (top, left) in zip(
-        files, rng.integers(0, len(stack) - _SIDE, (_CHIPS, 2)), strict=True
-    ):
+    for file in files[:_DISTINCT]:
         file.parent.mkdir(parents=True, exist_ok=True)
+        top, left = rng.integers(0, len(stack) - _SIDE, 2)
         chip = stack[top : top + _SIDE, left : left + _SIDE]
         tifffile.imwrite(file, chip, photometric="minisblack", planarconfig="contig")
+    for original, file in zip(files, files[_DISTINCT:], strict=False):
+        file.hardlink_to(original)
     return files
 
 

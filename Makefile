@@ -67,7 +67,7 @@ ui: $(installed) ## Serve the MLflow UI on this machine
 	@$(cli) ui $(workdir) $(call option,--port,PORT)
 
 test: $(installed) ## Run the tests
-	"$(VENV)/bin/python" -m pytest
+	OMP_NUM_THREADS=1 "$(VENV)/bin/python" -m pytest --numprocesses 2 --dist worksteal
 
 lint: $(installed) ## Run ruff and mypy
 	"$(VENV)/bin/python" -m ruff check .

@@ -103,8 +103,8 @@ def _claim(fields: dict[str, Any], properties: dict[str, Any]) -> Radiometry | N
         return radiometry.from_gain(gain or 1e-4, 0.0, radiometry.STAC)
     if gain and bias is not None:
         return radiometry.from_gain(gain, bias, radiometry.STAC)
-    baseline = properties.get("s2:processing_baseline", properties.get("processing:version"))
-    if re.fullmatch(r"0\d\.\d\d|\d\.\d+", str(baseline)):  # and not some software's version
+    baseline = str(properties.get("s2:processing_baseline", properties.get("processing:version")))
+    if re.fullmatch(r"0\d\.\d\d|\d\.\d+", baseline):  # and not some software's version
         return radiometry.from_baseline(float(baseline), radiometry.STAC)
     return radiometry.from_gain(gain, 0.0, radiometry.STAC) if gain else None
 

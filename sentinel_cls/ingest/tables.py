@@ -59,7 +59,7 @@ class _Files:
     def _folders_above(self, tail: tuple[str, ...], paths: list[Path]) -> dict[str, list[Path]]:
         """The paths that end in `tail`, by the folder before it. Every chip may be a B04.tif."""
         if tail not in self._by_folder:
-            self._by_folder[tail] = groups = {}
+            groups = self._by_folder.setdefault(tail, {})
             for path in paths:
                 groups.setdefault(_fold(path.parts[-len(tail) - 1 :][0]), []).append(path)
         return self._by_folder[tail]

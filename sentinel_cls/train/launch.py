@@ -11,6 +11,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from sentinel_cls.config import Config
 from sentinel_cls.errors import SentinelError, TrainingError
 from sentinel_cls.settings import given, load_config
@@ -56,8 +58,12 @@ def _wait(process: subprocess.Popen[bytes], outcome: Path) -> int:
             return process.wait(1)
     if "error" in json.loads(outcome.read_bytes()):
         with suppress(subprocess.TimeoutExpired):
-            return process.wait(10)
-        process.terminate()
+            return process.wait(5)
+        # Not SIGTERM: a process that waits inside torch never hears it.
+        torchrun = psutil.Process(process.pid)
+        for member in (torchrun, *torchrun.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
     return process.wait()
 
 

@@ -125,10 +125,9 @@ def test_resizing_keeps_the_mean_and_leaves_nodata_out(height, width, size):
     np.testing.assert_allclose(resized[~np.isnan(resized)], 0.3, rtol=1e-4)
 
 
-def test_water_that_dips_under_the_offset_draws_a_warning(tmp_path, capsys):
+def test_water_that_dips_under_the_offset_draws_a_warning(tmp_path):
     water = np.array([1300, 1250, 1050, 900], "uint16")[:, None, None].repeat(8, 1).repeat(8, 2)
-    read(geotiff(tmp_path / "a.tif", water, FOUR))
-    assert "data.offset" in capsys.readouterr().err
+    assert any("data.offset" in note for note in read(geotiff(tmp_path / "a.tif", water, FOUR)).notes)
 
 
 @pytest.mark.parametrize("side", [512, 1200])

@@ -194,11 +194,10 @@ def test_many_scenes_go_on_after_a_failure_and_are_shared_by_torchrun(
 def test_namesakes_get_maps_of_their_own(trained, tmp_path, command):
     (junk := tmp_path / "junk.tif").write_text("junk")
     maps = set()
-    for year in ("2019", "2023", "2019"):
-        scene = make.geotiff(tmp_path / year / "scene.tif", mosaic(), FOUR)
-        (made,) = command("predict", junk, scene, "--workdir", trained.workdir, "--json").json[
-            "maps"
-        ]
+    old, new = (make.geotiff(tmp_path / year / "scene.tif", mosaic(), FOUR) for year in "12")
+    for scene in (old, new, old):
+        result = command("predict", junk, scene, "--workdir", trained.workdir, "--json")
+        (made,) = result.json["maps"]
         maps.add(made["map"])
     assert len(maps) == 2 and made["reused"]
 

@@ -52,4 +52,4 @@ def test_a_model_logged_to_mlflow_loads(folder):
 
     expected = json.loads((folder / "answers.json").read_text())["logged"]
     answer = mlflow.pyfunc.load_model(str(folder / "logged")).predict(CHIPS)
-    assert list(answer["probability"]) == pytest.approx(expected, abs=1e-4)
+    assert answer == pytest.approx(expected, abs=1e-4)

@@ -127,7 +127,9 @@ def test_resizing_keeps_the_mean_and_leaves_nodata_out(height, width, size):
 
 def test_water_that_dips_under_the_offset_draws_a_warning(tmp_path):
     water = np.array([1300, 1250, 1050, 900], "uint16")[:, None, None].repeat(8, 1).repeat(8, 2)
-    assert any("data.offset" in note for note in read(geotiff(tmp_path / "a.tif", water, FOUR)).notes)
+    assert any(
+        "data.offset" in note for note in read(geotiff(tmp_path / "a.tif", water, FOUR)).notes
+    )
 
 
 @pytest.mark.parametrize("side", [512, 1200])

@@ -6,6 +6,8 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
+import sentinel_cls.train  # noqa: F401  (before torch, as in `make train`: it turns on huge pages)
+
 NAMES = ("training", "ladder", "ingest", "bands", "export", "trust", "scan", "scale")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -1,6 +1,7 @@
 """What the benchmarks share: running and timing processes, and reporting a table."""
 
 import json
+import os
 import platform
 import subprocess
 import sys
@@ -29,9 +30,11 @@ class Finished:
 def python(*arguments: object) -> Finished:
     """Run a module as a process of its own. The last line it prints is JSON."""
     command, peak = [sys.executable, "-m", *map(str, arguments)], 0
+    env = dict(os.environ)
+    env.pop("THP_MEM_ALLOC_ENABLE", None)  # ours sets it anew; the baselines do without
     started = time.perf_counter()
     with psutil.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=env
     ) as process:
         while True:
             try:

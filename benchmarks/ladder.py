@@ -95,7 +95,8 @@ def run(options: Namespace, scratch: Path) -> Table:
     )
     steps = 2 if device.type == "cpu" else 15
     for number, (name, loader, step) in enumerate(rungs):
-        alone, training = _rate(loader(), 3 * steps), _rate(_train(loader(), step, device), steps)
+        batches = loader()
+        alone, training = _rate(batches, 3 * steps), _rate(_train(batches, step, device), steps)
         table.add(name, f"{training:,.1f}", f"{alone:,.0f}")
         table.metrics |= {
             f"rung_{number}/images_per_second": training,

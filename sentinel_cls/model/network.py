@@ -7,14 +7,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.models.resnet import BasicBlock, ResNet, resnet34
 
-from sentinel_cls.imagery.pixels import STEPS
+from sentinel_cls.imagery.pixels import NODATA, SHIFT, STEPS
 from sentinel_cls.model.spec import ModelSpec
 
 STAGES = ("layer1", "layer2", "layer3", "layer4")
 
 
 class Preprocess(nn.Module):
-    """Reflectance -> network input. Training, prediction and the ONNX graph all run this."""
+    """Reflectance or its codes -> network input, for training, prediction and the ONNX graph."""
 
     gain: Tensor
     bias: Tensor
@@ -27,15 +27,28 @@ class Preprocess(nn.Module):
         self.shrink = max(1, spec.chip_size // spec.input_size)
         self.size = None if spec.chip_size == spec.input_size else (spec.input_size,) * 2
 
-    def forward(self, reflectance: Tensor) -> Tensor:
-        # Rounded as in the cache, so that a chip gets one answer whichever way it arrives.
-        x = torch.round(reflectance * STEPS) * self.gain + self.bias
-        x = torch.where(x.isnan(), 0.0, x)  # nodata becomes the band's mean
+    def forward(self, chips: Tensor) -> Tensor:
+        x = self._from_codes(chips) if chips.dtype == torch.int16 else self._from_reflectance(chips)
         if self.shrink > 1:
             x = functional.avg_pool2d(x, self.shrink)
         if not torch.compiler.is_exporting():
             x = x.contiguous(memory_format=torch.channels_last)
         return functional.interpolate(x, self.size, mode="bilinear") if self.size else x
+
+    def _from_reflectance(self, reflectance: Tensor) -> Tensor:
+        # Rounded as in the cache, so that a chip gets one answer whichever way it arrives.
+        x = torch.round(reflectance * STEPS) * self.gain + self.bias
+        return torch.where(x.isnan(), 0.0, x)  # nodata becomes the band's mean
+
+    def _from_codes(self, codes: Tensor) -> Tensor:
+        """The same, in place and in three passes: on large chips, memory traffic is the cost."""
+        # A whole row of each, so that the arithmetic is vectorised however few the bands.
+        gain, bias = (
+            values.expand(-1, -1, 1, codes.shape[3]).contiguous(memory_format=torch.channels_last)
+            for values in (self.gain, self.bias + SHIFT * self.gain)
+        )
+        x = functional.threshold_(codes.float(), NODATA, torch.nan)
+        return torch.addcmul(bias, x, gain, out=x).nan_to_num_()
 
 
 class Network(nn.Module):

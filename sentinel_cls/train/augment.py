@@ -13,15 +13,20 @@ from sentinel_cls.errors import ConfigError, did_you_mean
 from sentinel_cls.imagery import pixels
 
 
-def orient(chips: Tensor, orientations: Tensor) -> Tensor:
-    """Give each chip one of the 8 symmetries of a square, numbered 0 to 7."""
+class Orientations:
+    """The 8 symmetries of a square, numbered 0 to 7, as orders in which to read its pixels."""
 
-    def where_bit(bit: int, changed: Tensor, same: Tensor) -> Tensor:
-        return torch.where((orientations & bit).bool().view(-1, 1, 1, 1), changed, same)
+    def __init__(self, size: int, device: torch.device) -> None:
+        orders = torch.arange(size**2, device=device).view(1, size, size)
+        orders = torch.cat([orders, orders.flip(2)])
+        orders = torch.cat([orders, orders.flip(1)])
+        self._orders = torch.cat([orders, orders.transpose(1, 2)])
 
-    chips = where_bit(1, chips.flip(3), chips)
-    chips = where_bit(2, chips.flip(2), chips)
-    return where_bit(4, chips.transpose(2, 3), chips)
+    def pick(self, chips: Tensor, which: Tensor, orientations: Tensor) -> Tensor:
+        """Slice and turn (chips, size, size, bands) in one pass, into a channels-last batch."""
+        index = self._orders[orientations].add_(which.view(-1, 1, 1) * self._orders[0].numel())
+        picked = chips.flatten(0, 2).index_select(0, index.flatten())
+        return picked.view(len(which), *chips.shape[1:]).permute(0, 3, 1, 2)
 
 
 class Albumentations:

@@ -10,10 +10,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from sentinel_cls.config import TrainConfig
-from sentinel_cls.imagery import pixels
 from sentinel_cls.ingest.cache import ARRAY, Cache
 from sentinel_cls.model.spec import ModelSpec
-from sentinel_cls.train.augment import Albumentations, orient
+from sentinel_cls.train.augment import Albumentations, Orientations
 from sentinel_cls.train.hardware import Hardware
 from sentinel_cls.workers import cores
 
@@ -27,7 +26,7 @@ def plain_draws(rows: np.ndarray) -> np.ndarray:
 
 @dataclass
 class _Reader(Dataset[Tensor]):
-    """Reads a batch in one go. It holds a path, because a memory map would be pickled whole."""
+    """Reads a batch, bands last. It holds a path, because a memory map would be pickled whole."""
 
     path: Path
     bands: list[int]
@@ -41,7 +40,7 @@ class _Reader(Dataset[Tensor]):
         for chip, seed in zip(codes, draws[:, 2].tolist(), strict=True):
             if self.augment and seed != NO_AUGMENTATION:
                 chip[:] = self.augment(chip, seed)
-        return torch.from_numpy(codes)
+        return torch.from_numpy(codes.transpose(0, 2, 3, 1).copy())
 
 
 class Batches:
@@ -50,6 +49,7 @@ class Batches:
     ) -> None:
         self.device = hardware.device
         self._labels = torch.from_numpy(cache.labels).float().to(self.device)
+        self._orientations = Orientations(spec.chip_size, self.device)
         augment = (
             Albumentations(settings.augment, spec.mean, spec.chip_size)
             if settings.augment
@@ -67,27 +67,28 @@ class Batches:
             self._load(reader, rows, spec)
 
     def _load(self, reader: _Reader, rows: np.ndarray, spec: ModelSpec) -> None:
-        shape = len(rows), len(spec.bands), spec.chip_size, spec.chip_size
+        shape = len(rows), spec.chip_size, spec.chip_size, len(spec.bands)
         self._codes = torch.empty(shape, dtype=torch.int16, device=self.device)
-        for start in range(0, len(rows), 256):
-            self._codes[start : start + 256] = reader[plain_draws(rows[start : start + 256])]
+        for start in range(0, len(rows), 32):
+            self._codes[start : start + 32] = reader[plain_draws(rows[start : start + 32])]
         places = torch.zeros(len(self._labels), dtype=torch.long)
         places[rows] = torch.arange(len(rows))
         self._places = places.to(self.device)
 
     def __call__(self, plan: Sequence[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
-        """Reflectance and labels on the device, for each array of draws in `plan`."""
+        """The cache's codes and labels on the device, for each array of draws in `plan`."""
         if not len(plan):
             return
         # One copy to the device for the whole plan: one in each step would wait for the GPU.
         draws = torch.from_numpy(np.concatenate(plan)).to(self.device).split([len(p) for p in plan])
         if self.streams:
             self._queue[:] = plan
-            chips = (codes.to(self.device, non_blocking=True) for codes in self._loader)
+            arrived = (codes.to(self.device, non_blocking=True) for codes in self._loader)
+            sources = ((codes, torch.arange(len(codes), device=self.device)) for codes in arrived)
         else:
-            chips = (self._codes[self._places[batch[:, 0]]] for batch in draws)
-        for codes, batch in zip(chips, draws, strict=True):
-            yield decode(orient(codes, batch[:, 1])), self._labels[batch[:, 0]]
+            sources = ((self._codes, self._places[batch[:, 0]]) for batch in draws)
+        for (codes, places), batch in zip(sources, draws, strict=True):
+            yield self._orientations.pick(codes, places, batch[:, 1]), self._labels[batch[:, 0]]
 
 
 def _loader(
@@ -108,9 +109,3 @@ def _loader(
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),
     )
-
-
-def decode(codes: Tensor) -> Tensor:
-    """`pixels.decode`, on the device."""
-    reflectance = codes.float().add_(pixels.SHIFT).div_(pixels.STEPS)
-    return reflectance.masked_fill_(codes == pixels.NODATA, torch.nan)

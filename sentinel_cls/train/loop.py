@@ -132,7 +132,7 @@ class Trainer:
             with torch.no_grad(), self.hardware.autocast():
                 targets = targets.lerp(self.teacher(chips).float().sigmoid(), 0.75)
         parts = self.settings.accumulate
-        total = chips.new_zeros(())
+        total = labels.new_zeros(())
         pairs = zip(chips.tensor_split(parts), targets.tensor_split(parts), strict=True)
         for part, (x, y) in enumerate(pairs, 1):
             quiet = part < parts and isinstance(model, DistributedDataParallel)

@@ -42,8 +42,8 @@ class Trainee(nn.Module):
             else:
                 self.blocks.append(block)
 
-    def forward(self, reflectance: Tensor) -> Tensor:
-        x = self.stem(self.preprocess(reflectance))
+    def forward(self, chips: Tensor) -> Tensor:
+        x = self.stem(self.preprocess(chips))
         for block in self.blocks:
             x = _recomputed(block, x) if self.save_memory and self.training else block(x)
         # In float32: half precision would tie the logits of different chips.

@@ -11,7 +11,7 @@ from sentinel_cls.errors import ConfigError, TrainingError
 from sentinel_cls.imagery import pixels
 from sentinel_cls.imagery.bands import ESA
 from sentinel_cls.train import hardware
-from sentinel_cls.train.augment import Albumentations, orient
+from sentinel_cls.train.augment import Albumentations, Orientations
 from sentinel_cls.train.batches import plain_draws
 from sentinel_cls.train.checkpoint import Checkpoint
 from sentinel_cls.train.optimizer import rate_factor
@@ -220,12 +220,24 @@ def test_nodata_does_not_reach_batchnorm(trainer):
     assert all(value.isfinite().all() for value in after(built).values())
 
 
+def test_codes_and_reflectance_give_the_same_input(trainer):
+    built = trainer()
+    rows = built.cache.indices("val")
+    codes, _ = next(built.batches([plain_draws(rows)]))
+    np.testing.assert_array_equal(codes, built.cache.codes[rows])
+    codes[:, 1, :4] = pixels.NODATA
+    preprocess, reflectance = built.network.preprocess, pixels.decode(codes.numpy())
+    expected = preprocess(torch.from_numpy(reflectance))
+    torch.testing.assert_close(preprocess(codes), expected, rtol=0, atol=1e-4)
+
+
 def test_each_chip_is_seen_in_all_eight_orientations():
-    chip = torch.arange(4.0).view(1, 1, 2, 2)
-    assert (
-        len({tuple(x.flatten().tolist()) for x in orient(chip.expand(8, 1, 2, 2), torch.arange(8))})
-        == 8
-    )
+    chips = torch.arange(2 * 3 * 3 * 2).view(2, 3, 3, 2)
+    seen = Orientations(3, chips.device).pick(chips, torch.ones(8).long(), torch.arange(8))
+    chip = chips[1].permute(2, 0, 1)
+    turns = [side.rot90(k, (1, 2)) for side in (chip, chip.flip(1)) for k in range(4)]
+    assert sorted(seen.tolist()) == sorted(turn.tolist() for turn in turns)
+    assert seen[0].equal(chip)
     sampler = Sampler(np.arange(32), np.arange(32) % 2, 8, 0, True)
     draws = np.concatenate([sampler.epoch(epoch).reshape(-1, 3) for epoch in range(8)])
     assert len({(row, turn) for row, turn, _ in draws}) == 32 * 8

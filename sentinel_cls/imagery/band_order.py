@@ -104,7 +104,7 @@ def _given_order(given: Order, count: int, levels: np.ndarray) -> tuple[Order, l
 
 def _levels(sample: np.ndarray) -> np.ndarray:
     """Each layer's median, roughly in digital numbers without offset. All 0 where unknown."""
-    pixels = sample.reshape(len(sample), -1)
+    pixels = sample.reshape(len(sample), -1).astype(np.float32)  # sorts faster than 16 bits
     valid = (pixels > 0) & (pixels < 65535)
     if valid.all():
         levels = np.sort(pixels, axis=1)[:, pixels.shape[1] // 2].astype(float)

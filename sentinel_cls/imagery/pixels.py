@@ -17,10 +17,13 @@ _HAZE = {"B02": 0.065, "B03": 0.04, "B04": 0.022}
 
 
 def encode(reflectance: np.ndarray) -> np.ndarray:
-    codes = np.rint(reflectance * np.float32(STEPS))
+    codes = reflectance * np.float32(STEPS)
+    np.rint(codes, out=codes)
     codes -= SHIFT
-    np.clip(codes, NODATA + 1, 32767, out=codes)
-    return np.fmax(codes, NODATA, out=codes).astype(np.int16)  # fmax replaces NaN
+    if not NODATA < codes.min() <= codes.max() <= 32767:  # seldom, and also where there is NaN
+        np.clip(codes, NODATA + 1, 32767, out=codes)
+        np.fmax(codes, NODATA, out=codes)  # replaces NaN
+    return codes.astype(np.int16)
 
 
 def decode(codes: np.ndarray) -> np.ndarray:

@@ -157,7 +157,7 @@ def _from_values(
     if not values.size:
         return (shifted if usual_offset == BASELINE_OFFSET else plain), []
     # Dark water dips a little under 1000 with the offset in; without it, far under.
-    if values.min() <= 700 and np.mean(values < 950) > 0.01:
+    if values.min() <= 700 and np.count_nonzero(values < 950) > 0.01 * values.size:
         return plain, []
     if _holds_offset(sample) or usual_offset == BASELINE_OFFSET:
         return shifted, []
@@ -210,8 +210,9 @@ def implausible(sample: Mapping[str, np.ndarray], radiometry: Radiometry) -> lis
         return []
     if values.min() < -0.03 and goes_negative(sample, radiometry):
         return [Note("Much reflectance is below zero: check data.offset", True)]
-    if values.mean() > 1.3:
+    highest = values.max()
+    if highest > 1.3 and values.mean() > 1.3:
         return [Note("Reflectance is above 1.3 on average: check data.scale", True)]
-    if values.max() < 0.01 or (radiometry.scale == DN_SCALE and values.max() < 0.0256):
+    if highest < 0.01 or (radiometry.scale == DN_SCALE and highest < 0.0256):
         return [Note("The whole image is nearly black: check data.scale", True)]
     return []

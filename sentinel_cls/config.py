@@ -206,8 +206,8 @@ class EvaluateConfig(Section):
 class ExportConfig(Section):
     """Pruned and quantised ONNX models."""
 
-    prune: Annotated[float, Field(gt=0, le=0.98)] = 0.75
-    """The share of the network's arithmetic that pruning removes."""
+    prune: Annotated[float, Field(gt=0, le=0.98)] = 0.875
+    """About the share of the network's arithmetic that pruning removes."""
     epochs: Count | None = None
     """Epochs of recovery after pruning. Unset: from the number of chips."""
     max_ap_loss: Share = 0.01

@@ -6,13 +6,15 @@ import warnings
 import torch
 from torch import Tensor, nn
 
+from sentinel_cls.export.thinning import WIDTH_STEP, thin
 from sentinel_cls.model.network import STAGES, Network, is_silent
 
-# Blocks take this part of the cut, in the exponent. A block can go at little cost because its
-# shortcut remains; a channel's loss is felt by every layer after it.
+# Parts of the cut, in the exponent. A third falls inside the blocks, where it can be made up for.
+_INNER_PART = 1 / 3
+# Blocks take most of the rest: a block can go at little cost because its shortcut remains, while
+# the loss of a shortcut's channel is felt by every layer after it.
 _BLOCKS_PART = 0.8
 _WEIGHTS_PART = 1.4  # weights shrink faster than arithmetic: to a seventh, for a quarter
-_WIDTH_STEP = 16  # INT8 kernels work on 16 channels at a time
 
 
 def multiply_adds(network: Network, chip: Tensor) -> int:
@@ -35,22 +37,31 @@ def _convolutions(network: Network, chip: Tensor) -> dict[nn.Conv2d, int]:
 
 
 def prune(original: Network, chips: Tensor, share: float) -> Network:
-    """A copy with `share` of its arithmetic removed. `chips` show what matters to it."""
+    """A copy with about `share` of its arithmetic removed. `chips` show what matters to it."""
     network = copy.deepcopy(original).eval().requires_grad_()
-    whole, keep = multiply_adds(network, chips), 1 - share
+    whole, keep = multiply_adds(network, chips), (1 - share) ** (1 - _INNER_PART)
     with torch.no_grad():
         logits = network(chips)
     _remove_blocks(network, chips, logits, whole * keep**_BLOCKS_PART)
     weights = sum(parameter.numel() for parameter in original.parameters()) * keep**_WEIGHTS_PART
     _narrow(network, chips, _widest_within(network, chips, whole * keep, weights))
+    with torch.no_grad():
+        x = _stem(network, chips)
+        for _, block in network.blocks():
+            thin(block, x, (1 - share) ** _INNER_PART)
+            x = block(x)
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _stem(network: Network, chips: Tensor) -> Tensor:
+    resnet = network.resnet
+    return resnet.maxpool(resnet.relu(resnet.bn1(resnet.conv1(network.preprocess(chips)))))
 
 
 @torch.no_grad()
 def _remove_blocks(network: Network, chips: Tensor, logits: Tensor, budget: float) -> None:
     """One at a time, the block whose absence changes the logits least."""
-    resnet = network.resnet
-    stem = resnet.maxpool(resnet.relu(resnet.bn1(resnet.conv1(network.preprocess(chips)))))
+    resnet, stem = network.resnet, _stem(network, chips)
     while multiply_adds(network, chips) > budget:
         blocks = [block for _, block in network.blocks()]
         # A stage's first block stays: it changes the size and the width.
@@ -86,7 +97,7 @@ def _widest_within(network: Network, chips: Tensor, arithmetic: float, weights: 
         cost = sum(size * cells for size, cells in zip(sizes, layers.values(), strict=True))
         return cost <= arithmetic and sum(sizes) <= weights
 
-    return next(filter(fits, range(512, _WIDTH_STEP, -_WIDTH_STEP)), _WIDTH_STEP)
+    return next(filter(fits, range(512, WIDTH_STEP, -WIDTH_STEP)), WIDTH_STEP)
 
 
 def _narrow(network: Network, chips: Tensor, width: int) -> None:

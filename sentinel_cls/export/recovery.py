@@ -13,7 +13,7 @@ from sentinel_cls.train.loop import Trainer
 from sentinel_cls.train.recipe import Recipe, default_batch_size
 from sentinel_cls.train.trainee import Trainee
 
-_STEPS_WANTED = 500
+_STEPS_WANTED = 750
 
 
 def recover(
@@ -30,7 +30,7 @@ def recover(
     untouched = pruned.resnet.conv1.out_channels == original.resnet.conv1.out_channels
     recipe = Recipe(
         epochs=epochs,
-        lr=1.5e-3,
+        lr=3e-3,
         batch_size=batch_size,
         freeze=int(untouched and len(pruned.resnet.layer2) > 0),
         train_stem=not untouched,

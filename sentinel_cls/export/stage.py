@@ -57,7 +57,7 @@ def run_export(config: Config, run: str | None = None) -> ExportResult:
 
 def _export(run: Run, cache: Cache, config: Config, folder: Path) -> ExportResult:
     original, spec = load_model(run.model)
-    console.say(f"Pruning away {config.export.prune:.0%} of the arithmetic")
+    console.say(f"Pruning away about {config.export.prune:.0%} of the arithmetic")
     examples = torch.from_numpy(_training_chips(cache, spec, _PIXELS_FOR_PRUNING))
     pruned = prune(original, examples, config.export.prune)
     recover(pruned, original, spec, cache, config)

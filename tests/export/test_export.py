@@ -13,10 +13,12 @@ import onnx
 import pytest
 import torch
 from onnx import numpy_helper
+from torchvision.models.resnet import BasicBlock
 
 import sentinel_cls
 from sentinel_cls.export import comparison, pruning
 from sentinel_cls.export.stage import _Judge
+from sentinel_cls.export.thinning import thin
 from sentinel_cls.ingest.shelf import caches
 from sentinel_cls.model.store import load_model
 from tests import make
@@ -63,16 +65,23 @@ def test_int8_is_static_and_cannot_saturate(finished):
         assert values[x.input[2]].dtype == np.uint8 and np.abs(values[weight.input[0]]).max() <= 64
 
 
+def test_thinning_loses_nothing_where_channels_repeat_each_other():
+    torch.manual_seed(0)
+    block, inputs = BasicBlock(32, 32).eval(), torch.randn(8, 32, 6, 6)
+    block.conv1.weight.data[1::2] = 2 * block.conv1.weight.data[::2]
+    before = block(inputs)
+    thin(block, inputs, 0.5)
+    assert block.conv1.weight.shape[0] == block.conv2.weight.shape[1] == 16
+    torch.testing.assert_close(block(inputs), before, rtol=0, atol=2e-3)
+
+
 def test_pruning_removes_blocks_and_channels(finished):
     network, _ = load_model(finished.train.model)
     chips = torch.from_numpy(batch(8))
     whole = pruning.multiply_adds(network, chips)
     for share in (0.3, 0.75):
-        assert (
-            0.5 * (1 - share)
-            < pruning.multiply_adds(pruning.prune(network, chips, share), chips) / whole
-            <= 1 - share
-        )
+        left = pruning.multiply_adds(pruning.prune(network, chips, share), chips) / whole
+        assert 0.5 < left / (1 - share) < 1.25  # the stem is not thinned
     saved = finished.export.recommended.with_name("pruned.safetensors")
     pruned, _ = load_model(saved)
     widths = {block.conv2.out_channels for _, block in pruned.blocks()}

@@ -3,6 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
+import numpy as np
+
 import sentinel_cls
 from benchmarks.common import Table, command
 from benchmarks.eurosat import TASKS, make_task
@@ -34,11 +36,11 @@ def run(options: Namespace, scratch: Path) -> Table:
         best = next(
             v for v in export.result["variants"] if v["path"] == export.result["recommended"]
         )
-        chips = cache.reflectance(cache.indices("test")[:256], trained.bands)
-        slow, fast = (
-            len(chips) / seconds_per_call(m, chips, 3)
-            for m in (trained, sentinel_cls.load(best["path"]))
-        )
+        chips = cache.reflectance(cache.indices("test")[:112], trained.bands)
+        # In turns, so that a busy moment of the machine falls on both.
+        models = trained, sentinel_cls.load(best["path"])
+        rounds = [[seconds_per_call(model, chips) for model in models] for _ in range(5)]
+        slow, fast = len(chips) / np.median(rounds, axis=0)
         before, after = export.result["original"]["average_precision"], best["average_precision"]
         speeds = f"{fast:,.0f}", f"{slow:,.0f}", f"{fast / slow:.1f}x"
         size = f"{best['bytes'] / 1e6:.1f}"

@@ -83,7 +83,28 @@ def quantise(bare: onnx.ModelProto, chips: np.ndarray) -> onnx.ModelProto:
             # 7-bit weights: with 8, the sums saturate on CPUs that lack VNNI.
             reduce_range=True,
         )
-        return onnx.load(target)
+        small = onnx.load(target)
+    _round_first_layer(bare.graph, small.graph)
+    return small
+
+
+def _round_first_layer(exact: onnx.GraphProto, small: onnx.GraphProto) -> None:
+    """Round its weights anew, carrying each one's error on to its neighbour.
+
+    The filters of bands beyond RGB are many small weights that act together. Rounded one by one,
+    most become zero, and the model loses those bands.
+    """
+    name, restored = (
+        next(node for node in graph.node if node.op_type == "Conv").input[1]
+        for graph in (exact, small)
+    )
+    stored, step, *_ = next(node for node in small.node if restored in node.output).input
+    tensors = {tensor.name: tensor for tensor in (*exact.initializer, *small.initializer)}
+    weights, scale = (numpy_helper.to_array(tensors[key]) for key in (name, step))
+    running = np.rint(np.cumsum(weights.reshape(len(weights), -1) / scale[:, None], axis=1))
+    steps = np.diff(running, prepend=0).clip(-64, 64).astype(np.int8)
+    target = tensors[stored]
+    target.CopyFrom(numpy_helper.from_array(steps.reshape(weights.shape), target.name))
 
 
 def finish(bare: onnx.ModelProto, spec: ModelSpec) -> onnx.ModelProto:

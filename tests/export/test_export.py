@@ -16,7 +16,7 @@ from onnx import numpy_helper
 from torchvision.models.resnet import BasicBlock
 
 import sentinel_cls
-from sentinel_cls.export import comparison, pruning
+from sentinel_cls.export import comparison, graphs, pruning
 from sentinel_cls.export.stage import _Judge
 from sentinel_cls.export.thinning import thin
 from sentinel_cls.ingest.shelf import caches
@@ -63,6 +63,16 @@ def test_int8_is_static_and_cannot_saturate(finished):
     for node in convolutions:
         x, weight = (made_by[name] for name in node.input[:2])
         assert values[x.input[2]].dtype == np.uint8 and np.abs(values[weight.input[0]]).max() <= 64
+
+
+def test_int8_keeps_the_faint_filters_of_a_band(finished):
+    network, spec = load_model(finished.train.model)
+    filters = network.resnet.conv1.weight.data
+    filters[:, -1] = filters.abs().amax((1, 2, 3)).view(-1, 1, 1) / 200  # a third of a step
+    graph = graphs.quantise(graphs.trace(network, spec), batch(8)).graph
+    stored = map(numpy_helper.to_array, graph.initializer)
+    steps = next(array for array in stored if array.shape == filters.shape)
+    np.testing.assert_allclose(np.abs(steps[:, -1].sum((1, 2))), 49 * 64 / 200, atol=1.5)
 
 
 def test_thinning_loses_nothing_where_channels_repeat_each_other():

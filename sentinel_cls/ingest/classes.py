@@ -21,7 +21,7 @@ UNLABELLED = "unlabelled"
 def class_key(name: str) -> str:
     """Equal for spellings of one class: case, spacing, accents' encoding, 1 and 1.0."""
     key = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-    return re.sub(r"^(-?\d+)[.,]0*$", r"\1", key)
+    return re.sub(r"^(-?\d+)([.,]0*)?(e\+0+)?$", r"\1", key)
 
 
 def is_blank(name: str) -> bool:

@@ -34,7 +34,14 @@ def table(folder, lines, encoding="utf-8", newline="\n"):
     header=st.sampled_from([None, ("file", "label"), ("Image ID", "Has mine"), ("0", "1")]),
     name=st.sampled_from(["{}.tif", "{}", "train/{}.tif", "C:\\data\\{}.TIF", '"{}.tif"', " {} "]),
     words=st.sampled_from(
-        [("0", "1"), ("no", "YES"), ("False", "true"), ("0.0", "1.0"), ("not_mine", "Mine")]
+        [
+            ("0", "1"),
+            ("no", "YES"),
+            ("False", "true"),
+            ("0.0", "1.0"),
+            ("0E+00", "1.000e+00"),
+            ("not_mine", "Mine"),
+        ]
     ),
     mark=st.sampled_from(",;\t"),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]),

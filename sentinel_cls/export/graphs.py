@@ -60,6 +60,11 @@ def quantise(bare: onnx.ModelProto, chips: np.ndarray) -> onnx.ModelProto:
     """Static INT8 from the first convolution to the pooling, calibrated on `chips`."""
     from onnxruntime import quantization
 
+    # The quantiser also takes the range of the input, and fails on nodata.
+    chips = np.where(
+        np.isnan(chips), np.nan_to_num(np.nanmean(chips, (0, 2, 3), keepdims=True)), chips
+    )
+
     class Chips(quantization.CalibrationDataReader):
         batches = ({"chip": chips[start : start + 8]} for start in range(0, len(chips), 8))
 

@@ -47,7 +47,7 @@ class Preprocess(nn.Module):
             values.expand(-1, -1, 1, codes.shape[3]).contiguous(memory_format=torch.channels_last)
             for values in (self.gain, self.bias + SHIFT * self.gain)
         )
-        x = functional.threshold_(codes.float(), NODATA, torch.nan)
+        x = functional.threshold(codes.float(), NODATA, torch.nan, inplace=True)
         return torch.addcmul(bias, x, gain, out=x).nan_to_num_()
 
 

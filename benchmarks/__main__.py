@@ -8,7 +8,7 @@ from pathlib import Path
 
 import sentinel_cls.train  # noqa: F401  (before torch, as in `make train`: it turns on huge pages)
 
-NAMES = ("training", "ladder", "ingest", "bands", "export", "trust", "scan", "scale")
+NAMES = ("training", "ladder", "techniques", "ingest", "bands", "export", "trust", "scan", "scale")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", help=f"of {', '.join(NAMES)}; default: the first two")
@@ -26,7 +26,7 @@ names = options.names or NAMES[:2]
 for name in names:
     if name not in NAMES:
         parser.error(f"there is no benchmark {name}; choose from {', '.join(NAMES)}")
-    if name in ("training", "export", "trust") and not options.eurosat:
+    if name in ("training", "techniques", "export", "trust") and not options.eurosat:
         parser.error(f"{name} needs EuroSAT RGB: make bench DATA=folder, or --eurosat")
     if name in ("ingest", "bands", "scale") and not options.multispectral:
         parser.error(f"{name} needs EuroSAT with all bands: --multispectral folder")

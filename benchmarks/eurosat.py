@@ -12,7 +12,13 @@ TASKS = ("Highway", "PermanentCrop", "River")
 SIZES = {"train": (199, 794), "val": (50, 199), "test": (300, 1200)}
 
 
-def make_task(eurosat: Path, task: str, folder: Path, flipped: float = 0) -> Path:
+def make_task(
+    eurosat: Path,
+    task: str,
+    folder: Path,
+    flipped: float = 0,
+    sizes: dict[str, tuple[int, int]] = SIZES,
+) -> Path:
     """Link the task's chips into `folder`, with a table of their labels and splits.
 
     `flipped` is the share of training labels to make wrong.
@@ -25,9 +31,9 @@ def make_task(eurosat: Path, task: str, folder: Path, flipped: float = 0) -> Pat
     rows = []
     for side, label in enumerate((1, 0)):
         pool = rng.permutation(np.flatnonzero(is_task == label)).tolist()
-        if len(pool) < sum(size[side] for size in SIZES.values()):
+        if len(pool) < sum(size[side] for size in sizes.values()):
             raise SystemExit(f"{eurosat} is not EuroSAT RGB: it needs ten class folders of JPEGs.")
-        for split, size in SIZES.items():
+        for split, size in sizes.items():
             rows += [[files[index], label, split] for index in pool[: size[side]]]
             pool = pool[size[side] :]
     training = [row for row in rows if row[2] == "train"]

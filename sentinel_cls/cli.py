@@ -61,19 +61,16 @@ def _about(
 
 
 def _config(
-    file: Path | None,
-    data: Path | None,
-    workdir: Path | None,
-    settings: list[str] | None,
-    run: str | None = None,
+    file: Path | None, data: Path | None, workdir: Path | None, settings: list[str] | None
 ) -> "Config":
-    """With `run`, that run's settings lie under the given ones."""
-    config = sentinel_cls.load_config(file, settings or (), data=data, workdir=workdir)
-    if run:
-        from sentinel_cls.runs import find_run
+    return sentinel_cls.load_config(file, settings or (), data=data, workdir=workdir)
 
-        return find_run(config.workdir, run).config(config)
-    return config
+
+def _like_run(config: "Config", run: str | None) -> "Config":
+    """With `run`, that run's settings lie under the given ones."""
+    from sentinel_cls.runs import find_run
+
+    return find_run(config.workdir, run).config(config) if run else config
 
 
 def _folder(workdir: Path | None) -> Path:
@@ -85,11 +82,11 @@ def _show(result: Any, summary: Callable[[Any], None], json: bool) -> None:
         (summaries.as_json if json else summary)(result)
 
 
-Stage = Callable[["Config"], Any]
+Stage = Callable[["Config", str | None], Any]
 
 
 def _stage(summary: Callable[[Any], None]) -> Callable[[Stage], None]:
-    """Make a command of a function from a config to a result. --run lends that run's settings."""
+    """Make a command of a function from a config and --run to a result."""
 
     def register(stage: Stage) -> None:
         @app.command(stage.__name__, help=stage.__doc__)
@@ -101,21 +98,21 @@ def _stage(summary: Callable[[Any], None]) -> Callable[[Stage], None]:
             run: RunId = None,
             json: Json = False,
         ) -> None:
-            _show(stage(_config(config, data, workdir, set_, run)), summary, json)
+            _show(stage(_config(config, data, workdir, set_), run), summary, json)
 
     return register
 
 
 @_stage(summaries.ingest)
-def ingest(config: "Config") -> Any:
+def ingest(config: "Config", run: str | None) -> Any:
     """Turn imagery and labels into a cache of chips. With no data, the demo."""
-    return sentinel_cls.run_ingest(config)
+    return sentinel_cls.run_ingest(_like_run(config, run))
 
 
 @_stage(summaries.train)
-def train(config: "Config") -> Any:
+def train(config: "Config", run: str | None) -> Any:
     """Fine-tune a ResNet34 on the cache, or go on with an interrupted run."""
-    return sentinel_cls.run_train(config)
+    return sentinel_cls.run_train(_like_run(config, run))
 
 
 @app.command()
@@ -143,7 +140,7 @@ def run_all(
     json: Json = False,
 ) -> None:
     """Ingest, train and evaluate."""
-    loaded = _config(config, data, workdir, set_, run)
+    loaded = _like_run(_config(config, data, workdir, set_), run)
     ingested = sentinel_cls.run_ingest(loaded)
     if not json:
         _show(ingested, summaries.ingest, json)
@@ -156,18 +153,10 @@ def run_all(
         _show(everything if json else evaluated, summaries.evaluate, json)
 
 
-@app.command()
-def export(
-    config: Pipeline = None,
-    data: Data = None,
-    workdir: Workdir = None,
-    set_: Settings = None,
-    run: RunId = None,
-    json: Json = False,
-) -> None:
+@_stage(summaries.export)
+def export(config: "Config", run: str | None) -> Any:
     """Write FP32, INT8, pruned and pruned INT8 ONNX models, and recommend one."""
-    result = sentinel_cls.run_export(_config(config, data, workdir, set_), run)
-    _show(result, summaries.export, json)
+    return sentinel_cls.run_export(config, run)
 
 
 @app.command()
@@ -216,9 +205,9 @@ def review(
 
 
 @_stage(summaries.sweep)
-def sweep(config: "Config") -> Any:
+def sweep(config: "Config", run: str | None) -> Any:
     """Try the settings of sweep.space, or cross-validate, and keep the best."""
-    return sentinel_cls.run_sweep(config)
+    return sentinel_cls.run_sweep(_like_run(config, run))
 
 
 @app.command()
@@ -229,19 +218,12 @@ def compare(first: str, second: str, workdir: Workdir = None, json: Json = False
     _show(compare_runs(_folder(workdir), first, second), summaries.compare, json)
 
 
-@app.command()
-def profile(
-    config: Pipeline = None,
-    data: Data = None,
-    workdir: Workdir = None,
-    set_: Settings = None,
-    run: RunId = None,
-    json: Json = False,
-) -> None:
+@_stage(summaries.profile)
+def profile(config: "Config", run: str | None) -> Any:
     """Profile a few training steps, and name the bottleneck."""
     from sentinel_cls.train.profile import run_profile
 
-    _show(run_profile(_config(config, data, workdir, set_), run), summaries.profile, json)
+    return run_profile(config, run)
 
 
 @app.command()

@@ -41,6 +41,8 @@ Bands = Annotated[Layers, AfterValidator(_only_bands)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_bool)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_bool)]
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_not_bool)]
+# Windows prints checksums in capitals.
+Checksum = Annotated[str, Field(pattern=r"(?i)^(md5|sha256):[0-9a-f]+$"), AfterValidator(str.lower)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
@@ -85,7 +87,7 @@ class DataConfig(Section):
     """Go on without unreadable, missing or contradictory files, and list them."""
     url: str | None = None
     """A zip archive of the data, fetched once into the work directory in place of `path`."""
-    checksum: Annotated[str, Field(pattern=r"^(md5|sha256):[0-9a-f]+$")] | None = None
+    checksum: Checksum | None = None
     """The archive's checksum, as `md5:...` or `sha256:...`."""
 
     @model_validator(mode="after")

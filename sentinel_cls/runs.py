@@ -1,6 +1,5 @@
 """A run's folder in the work directory: what later stages read. MLflow holds a copy to compare."""
 
-import json
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from pydantic import BaseModel
 from sentinel_cls.config import Config
 from sentinel_cls.errors import StoreError, some
 from sentinel_cls.settings import given, load_config
-from sentinel_cls.storage import check_format, output_folder, write_json
+from sentinel_cls.storage import output_folder, parse_stored, write_json
 
 FORMAT = 1
 _RECORD = "run.json"
@@ -43,11 +42,13 @@ class Run:
     @classmethod
     def open(cls, folder: Path) -> Self:
         try:
-            fields = json.loads((folder / _RECORD).read_bytes())
-            check_format(fields.get("format"), FORMAT, folder)
-            return cls(folder.parents[1], Record(**fields))
-        except (OSError, ValueError, AttributeError) as error:
-            raise StoreError(f"The run in {folder} is damaged. Train again.") from error
+            record = parse_stored(Record, (folder / _RECORD).read_bytes(), folder)
+        except (OSError, ValueError) as error:
+            raise StoreError(
+                f"The run in {folder} is damaged: its {_RECORD} cannot be read. Train again, "
+                "or name another with --run."
+            ) from error
+        return cls(folder.parents[1], record)
 
     def save(self) -> None:
         output_folder(self.workdir / "runs")
@@ -85,9 +86,14 @@ class Run:
         return load_config(settings=own | new, workdir=self.workdir)
 
 
+def _records(workdir: Path) -> list[Path]:
+    return sorted((workdir / "runs").glob(f"*/{_RECORD}"))
+
+
 def all_runs(workdir: Path) -> list[Run]:
+    """Those that open."""
     runs = []
-    for record in sorted((workdir / "runs").glob(f"*/{_RECORD}")):
+    for record in _records(workdir):
         with suppress(StoreError):
             runs.append(Run.open(record.parent))
     return runs
@@ -104,6 +110,11 @@ def find_run(workdir: Path, wanted: str | None = None) -> Run:
             found = f"several runs match: {some(r.id for r in runs)}" if runs else "no run matches"
             raise StoreError(f"For {wanted!r} in {workdir}, {found}. Copy an id from `make ui`.")
     trained = [run for run in runs if run.record.finished and (wanted or not run.record.trial)]
+    if not wanted:
+        newest = max((run.record.finished or 0 for run in trained), default=0)
+        for record in _records(workdir):
+            if record.stat().st_mtime >= newest:  # if this is the latest, no older one will do
+                Run.open(record.parent)
     if not trained:
         raise StoreError(
             f"There is no {'finished' if runs else 'trained'} run in {workdir}. "

@@ -137,6 +137,15 @@ def to_toml(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def to_pipeline(settings: Mapping[str, Any]) -> str:
+    """Settings by dotted name, as the text of a pipeline file."""
+    sections: dict[str, str] = {}
+    for key, value in settings.items():
+        section, name = key.split(".")
+        sections[section] = sections.get(section, f"[{section}]") + f"\n{name} = {to_toml(value)}"
+    return "\n".join(sections.values())
+
+
 def template() -> str:
     """A pipeline file with every setting explained and commented out."""
     lines = [

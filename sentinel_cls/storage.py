@@ -8,11 +8,16 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import xxhash
 
 from sentinel_cls.errors import StoreError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+Stored = TypeVar("Stored", bound="BaseModel")
 
 # Marks a folder that we wrote, so that it is never taken for the user's imagery.
 OUTPUT_MARKER = ".sentinel-cls"
@@ -32,14 +37,29 @@ def output_folder(path: Path) -> Path:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a temporary name for a file or folder, which becomes `path` only on success."""
+    """Yield a temporary name for a file or folder, which becomes `path` only on success.
+
+    A folder that is there already gets the new files, and keeps any others.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield partial
-        partial.replace(path)
+        _move(partial, path)
+    except OSError as error:
+        if error.errno and (not error.filename or partial.name in str(error.filename)):
+            error.filename = str(path)  # a failed write names no file
+        raise
     finally:
         _remove(partial)
+
+
+def _move(source: Path, target: Path) -> None:
+    if source.is_dir() and target.is_dir():
+        for child in list(source.iterdir()):
+            _move(child, target / child.name)
+    else:
+        source.replace(target)
 
 
 def _remove(path: Path) -> None:
@@ -87,6 +107,15 @@ def check_format(found: object, supported: int, path: Path) -> None:
         )
 
 
+def parse_stored(kind: type[Stored], text: str | bytes, path: Path) -> Stored:
+    """JSON of a record with a `format` field. Raises ValueError if it is damaged."""
+    fields = json.loads(text)
+    if not isinstance(fields, dict):
+        raise ValueError("it is no JSON object")
+    check_format(fields.get("format"), kind.model_fields["format"].default, path)
+    return kind(**fields)
+
+
 def digest(*parts: object) -> str:
     """A short, stable name for anything that JSON can hold."""
     return xxhash.xxh3_64_hexdigest(json.dumps(parts, sort_keys=True, default=str).encode())
@@ -116,11 +145,3 @@ def read_csv(path: Path) -> list[dict[str, Any]]:
             {name: cell.removeprefix("'") for name, cell in zip(header, row, strict=True)}
             for row in rows
         ]
-
-
-def is_detections(path: Path) -> bool:
-    """Whether a vector file holds a model's detections, which must never pass for labels."""
-    with path.open("rb") as file:
-        return (
-            b"mean_probability" in (start := file.read(2**17)) or b'"name": "detections"' in start
-        )

@@ -106,10 +106,7 @@ def sweep(result: SweepResult) -> None:
     show_table(["Trial", *result.best, "Validation AP"], rows)
     show(f"The best is run {result.best_run_id}, which evaluate and export now use.")
     if result.best:
-        show("Its settings, for a pipeline file:\n")
-        for section in dict.fromkeys(key.partition(".")[0] for key in result.best):
-            own = [line for line in result.paste.splitlines() if line.startswith(f"{section}.")]
-            show("\n".join([f"[{section}]", *(line.partition(".")[2] for line in own)]))
+        show(f"Its settings, for a pipeline file:\n\n{result.paste}")
 
 
 def compare(result: Comparison) -> None:

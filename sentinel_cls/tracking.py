@@ -6,8 +6,8 @@ runs in the background, in order, and a failure costs the log and never the mode
 
 import logging
 import os
+import re
 import socket
-import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -15,21 +15,21 @@ import time
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import quote, urlsplit
-
-from filelock import FileLock
+from urllib.parse import urlsplit
 
 from sentinel_cls import __version__, console
 from sentinel_cls.errors import StoreError
+from sentinel_cls.locks import exclusive
 from sentinel_cls.storage import output_folder
+from sentinel_cls.tracking_file import keep_up, sqlite_uri
 from sentinel_cls.workers import process_pool
 
 MODEL_NAME = "model"
+_DATABASE, _ARTIFACTS = "mlflow.db", "mlartifacts"
 _MODEL_TAG = "sentinel_cls.model."
 _LOADER = "sentinel_cls.predict.serving"
 
@@ -45,10 +45,17 @@ class Store:
         experiment = os.environ.get("MLFLOW_EXPERIMENT_NAME", "sentinel_cls")
         if uri := os.environ.get("MLFLOW_TRACKING_URI"):
             return cls(uri, None, experiment)
-        path = (workdir / "mlflow.db").as_posix()
-        return cls(
-            "sqlite:///" + "".join(quote(c) if c in "?%" else c for c in path), workdir, experiment
+        return cls(sqlite_uri(workdir / _DATABASE), workdir, experiment)
+
+    def failure(self, doing: str, error: BaseException) -> StoreError:
+        fix = (
+            "Check that its disk has room. If the file is damaged, rename it: runs/ is enough to "
+            "evaluate, export and predict."
+            if self.workdir
+            else "Start the server or correct MLFLOW_TRACKING_URI; unset, it is a file in the "
+            "work directory."
         )
+        return StoreError(f"Cannot {doing} in MLflow at {self}: {_gist(error)}. {fix}")
 
     def __str__(self) -> str:
         password = urlsplit(self.uri).password
@@ -61,11 +68,11 @@ class Tracker:
     def __init__(self, workdir: Path, run_id: str = "") -> None:
         self.store, self.run_id = Store.of(workdir), run_id
         if self.store.workdir:
-            output_folder(workdir / "mlartifacts")
+            output_folder(workdir / _ARTIFACTS)
         # In a process of its own, MLflow starts up while this one imports torch.
         loaded = "mlflow.pyfunc" in sys.modules
         self._pool: Executor = ThreadPoolExecutor(1) if loaded else process_pool(1)
-        self._connected = self._pool.submit(_connect, self.store)
+        self._connected = self._pool.submit(_experiment, self.store)
         self._pending: list[Future[Any]] = []
         self.failed = False
 
@@ -83,10 +90,7 @@ class Tracker:
             self._connected.result()
             self.run_id = self._pool.submit(_create_run, self.store, name, tags).result()
         except Exception as error:
-            raise StoreError(
-                f"Cannot start a run in MLflow at {self.store}: {_gist(error)}. Start the server "
-                "or correct MLFLOW_TRACKING_URI; unset, it is a file in the work directory."
-            ) from error
+            raise self.store.failure("start a run", error) from error
         return self.run_id
 
     def status(self, status: str) -> None:
@@ -135,10 +139,12 @@ class Tracker:
 
 
 def _gist(error: BaseException) -> str:
+    if cause := re.search(r"\(sqlite3\.\w+\) (.+)", str(error)):  # under lines of advice
+        return cause[1]
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
 
 
-def _client(store: Store) -> Any:
+def _mlflow() -> Any:
     # The defaults wait four minutes for a server that is not there.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "1")
@@ -149,19 +155,34 @@ def _client(store: Store) -> Any:
 
     for name in ("mlflow", "alembic", "urllib3"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    return mlflow.MlflowClient(store.uri, store.uri)
+    logging.getLogger("sqlalchemy").setLevel(logging.CRITICAL)  # it also raises what it logs
+    return mlflow
 
 
-def _connect(store: Store) -> None:
-    _experiment(store)
+def _client(store: Store) -> Any:
+    return _mlflow().MlflowClient(store.uri, store.uri)
+
+
+def _migrate(uri: str, new: bool) -> None:
+    if new:
+        _mlflow().MlflowClient(uri, uri).search_experiments()
+    else:
+        _mlflow()
+        from mlflow.db import commands
+
+        commands(["upgrade", uri], standalone_mode=False)
+
+
+def _keep_up(workdir: Path) -> None:
+    keep_up(workdir / _DATABASE, workdir / _ARTIFACTS, _migrate)
 
 
 def _experiment(store: Store) -> str:
     if store.workdir is None:
         return _find_experiment(store, None)
-    artifacts = store.workdir / "mlartifacts"
-    with FileLock(artifacts / ".lock"):  # two processes must not both create the tables
-        _follow_move(store.workdir / "mlflow.db", artifacts.as_uri())
+    _keep_up(store.workdir)
+    artifacts = store.workdir / _ARTIFACTS
+    with exclusive(artifacts, quiet=True):  # two processes must not both create it
         return _find_experiment(store, artifacts.as_uri())
 
 
@@ -175,26 +196,6 @@ def _find_experiment(store: Store, artifacts: str | None) -> str:
         name = f"{store.experiment} {number}"
     kind = {"mlflow.experimentKind": "custom_model_development"}  # opens the UI on the runs
     return client.create_experiment(name, artifacts, kind)
-
-
-def _follow_move(database: Path, artifacts: str) -> None:
-    """MLflow stores absolute paths and cannot change them, so a moved work directory needs SQL."""
-    if not database.exists():
-        return
-    columns = {
-        "experiments": "artifact_location",
-        "runs": "artifact_uri",
-        "logged_models": "artifact_location",
-        "model_versions": "storage_location",
-    }
-    with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
-        if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'runs'").fetchone():
-            return
-        ours = "SELECT artifact_location AS at FROM experiments WHERE at LIKE 'file:%/mlartifacts'"
-        for (old,) in set(connection.execute(ours)) - {(artifacts,)}:
-            for table, column in columns.items():
-                update = f"UPDATE {table} SET {column} = replace({column}, ?, ?)"
-                connection.execute(update, (old, artifacts))
 
 
 def _create_run(store: Store, name: str, tags: dict[str, str]) -> str:
@@ -284,20 +285,19 @@ def _register(store: Store, run_id: str, name: str, registry_name: str, aliases:
 def fetch_model(uri: str, workdir: Path, folder: Path) -> Path:
     """Download the model file behind a runs:/ or models:/ address into `folder`."""
     store = Store.of(workdir)
-    if store.workdir and not (workdir / "mlflow.db").exists():
+    if store.workdir and not (workdir / _DATABASE).exists():
         raise StoreError(
             f"{uri}: there is no mlflow.db in {workdir}. Name the work directory that holds it, "
             "or set MLFLOW_TRACKING_URI."
         )
     try:
         if store.workdir:
-            _follow_move(workdir / "mlflow.db", (workdir / "mlartifacts").as_uri())
-        client = _client(store)
-        import mlflow
-
+            _keep_up(workdir)
         # Resolved here: MLflow would look a models:/ address up in its global store, not ours.
-        location = _location(client, uri)
-        mlflow.artifacts.download_artifacts(location, dst_path=str(folder), tracking_uri=store.uri)
+        location = _location(_client(store), uri)
+        _mlflow().artifacts.download_artifacts(
+            location, dst_path=str(folder), tracking_uri=store.uri
+        )
         return next(folder.glob("**/data/*"))
     except Exception as error:
         raise StoreError(
@@ -332,8 +332,11 @@ def serve_ui(workdir: Path, port: int) -> None:
                 f"Port {port} is in use. Choose another: `make ui PORT={port + 1}`, or --port."
             )
     if store.workdir:
-        output_folder(workdir / "mlartifacts")
-    experiment = _experiment(store)
+        output_folder(workdir / _ARTIFACTS)
+    try:
+        experiment = _experiment(store)
+    except Exception as error:
+        raise store.failure("find the runs", error) from error
     console.show(
         f"The runs, in a few seconds: http://127.0.0.1:{port}/#/experiments/{experiment}/runs"
     )

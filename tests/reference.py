@@ -6,6 +6,7 @@ python -m tests.reference    rewrites docs/settings.md
 import dataclasses
 import inspect
 import re
+import typing
 from pathlib import Path
 
 import typer
@@ -13,7 +14,16 @@ import typer
 import sentinel_cls
 from sentinel_cls import cli
 from sentinel_cls.config import SECTIONS, SETTINGS
+from sentinel_cls.evaluate.compare import Comparison
+from sentinel_cls.export.comparison import Variant
+from sentinel_cls.ingest.inspection import ImageFacts, Inspection
+from sentinel_cls.predict.classifier import Classifier, Prediction
+from sentinel_cls.predict.maps import SceneMap
+from sentinel_cls.predict.review import ReviewResult
+from sentinel_cls.predict.stage import PredictResult
 from sentinel_cls.settings import to_toml
+from sentinel_cls.sweep.stage import Trial
+from sentinel_cls.train.profile import ProfileResult
 
 PAGE = Path("docs/settings.md")
 _INTRODUCTION = """# Settings
@@ -27,6 +37,12 @@ from, and [`pipelines/`](../pipelines) has examples.
 """
 
 
+def choices(field):
+    kinds = field.annotation, *typing.get_args(field.annotation)
+    literals = [kind for kind in kinds if typing.get_origin(kind) is typing.Literal]
+    return [word for kind in literals for word in typing.get_args(kind)]
+
+
 def settings_page():
     lines = [_INTRODUCTION]
     for name, section in SECTIONS.items():
@@ -36,8 +52,8 @@ def settings_page():
         ]
         for key, field in section.model_fields.items():
             default = field.get_default(call_default_factory=True)
-            choices = re.search(r"^typing.Literal\[(.*)\]$", str(field.annotation))
-            listed = f" One of {choices[1]}.".replace("'", "`") if choices else ""
+            only_words = typing.get_origin(field.annotation) is typing.Literal
+            listed = f" One of `{'`, `'.join(choices(field))}`." if only_words else ""
             shown = "" if default is None else f"`{to_toml(default)}`"
             lines.append(f"| `{name}.{key}` | {shown} | {field.description}{listed} |")
         lines.append("")
@@ -46,9 +62,6 @@ def settings_page():
 
 def interface():
     """Lists of names, to which a later release may only add."""
-    from sentinel_cls.predict.classifier import Classifier, Prediction
-    from sentinel_cls.predict.maps import SceneMap
-
     calls = {
         name: getattr(sentinel_cls, name) for name in sentinel_cls.__all__ if name[0].islower()
     }
@@ -56,15 +69,23 @@ def interface():
         f"model.{name}": getattr(Classifier, name)
         for name in ("predict", "predict_array", "predict_scene")
     }
-    results = [
-        Prediction,
-        SceneMap,
-        *(inspect.signature(call).return_annotation for call in calls.values()),
-    ]
+    results = [inspect.signature(call).return_annotation for call in calls.values()]
+    # What those hold, and what the other commands print with --json.
+    results += [Prediction, SceneMap, Variant, PredictResult, ReviewResult, ProfileResult]
+    results += [Comparison, Inspection, ImageFacts]
+    makefile = Path("Makefile").read_text()
     return {
         "names": sentinel_cls.__all__,
         "settings": SETTINGS,
-        "make": re.findall(r"^(\w+):.*##", Path("Makefile").read_text(), re.M),
+        "make": re.findall(r"^(\w+):.*##", makefile, re.M),
+        "make arguments": re.search(r"arguments := (.*)", makefile)[1].split(),
+        "choices": [
+            f"{name}.{key}={choice}"
+            for name, section in SECTIONS.items()
+            for key, field in section.model_fields.items()
+            for choice in choices(field)
+        ],
+        "Trial": list(Trial.model_fields),
         **{f"{name}()": list(inspect.signature(call).parameters) for name, call in calls.items()},
         **{
             kind.__name__: [f.name for f in dataclasses.fields(kind)]

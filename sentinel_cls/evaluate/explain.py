@@ -9,12 +9,9 @@ from sentinel_cls.predict.classifier import Classifier
 
 def band_reliance(model: Classifier, cache: Cache) -> dict[str, float]:
     """How far the probability moves, on average, when a band is swapped with another chip's."""
-    rows = cache.indices("test" if cache.manifest.test_only else "val")
     rng = np.random.default_rng(0)
     each = int(np.clip(2**22 // (len(model.bands) * model.spec.input_size**2) // 2, 8, 64))
-    rows = np.concatenate(
-        [rng.permutation(rows[cache.labels[rows] == label])[:each] for label in (0, 1)]
-    )
+    rows = cache.of_both_classes("test" if cache.manifest.test_only else "val", each, rng)
     chips = cache.reflectance(rng.permutation(rows), model.bands)
 
     def score(batch: np.ndarray) -> np.ndarray:

@@ -38,11 +38,11 @@ def doubts(cache: Cache, spec: ModelSpec, config: Config) -> list[str]:
 
 def _overlap(cache: Cache, spec: ModelSpec, config: Config) -> list[str]:
     if trained_on := shelf.with_fingerprint(config.workdir, spec.fingerprint):
-        used = np.isin(trained_on.splits, ("train", "val"))
+        used = trained_on.indices("train", "val")
         digests = set(trained_on.column("digest")[used])
         if trained_on.manifest.bands != spec.bands:  # this set holds only the model's bands
             bands = trained_on.band_indices(spec.bands)
-            digests = {chip_digest(trained_on.codes[row][bands]) for row in np.flatnonzero(used)}
+            digests = {chip_digest(trained_on.codes[row][bands]) for row in used}
         seen = np.array([key in digests for key in cache.column("digest")])
         seen[overlapping(cache.footprints, trained_on.footprints[used])[0]] = True
         text = "overlap or duplicate the model's training data, so the scores are too good"

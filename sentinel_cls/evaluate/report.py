@@ -5,7 +5,6 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-import cv2
 import jinja2
 import matplotlib
 import numpy as np
@@ -101,9 +100,7 @@ def _cards(
         if heat is not None:
             glow = 255 * matplotlib.colormaps["inferno"](heat[place])[..., :3]
             views["Grad-CAM"] = (0.45 * views["true colour"] + 0.55 * glow).astype(np.uint8)
-        encoded = {
-            k: _inline(cv2.imencode(".png", v[..., ::-1])[1].tobytes()) for k, v in views.items()
-        }
+        encoded = {k: _inline(pixels.to_png(v)) for k, v in views.items()}
         entry = cache.rows[row]
         where = "row {}, column {}".format(*entry["window"].split()) if entry["window"] else ""
         file = Path(entry["path"]).name

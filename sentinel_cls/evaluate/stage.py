@@ -15,14 +15,17 @@ from sentinel_cls.evaluate.findings import Findings, examine, predict_rows
 from sentinel_cls.evaluate.suspects import find_suspects
 from sentinel_cls.ingest import shelf
 from sentinel_cls.ingest.cache import Cache
+from sentinel_cls.locks import exclusive
 from sentinel_cls.predict.backends import TorchBackend
 from sentinel_cls.predict.classifier import Classifier
 from sentinel_cls.predict.loading import load
 from sentinel_cls.runs import Run, all_runs, find_run
 from sentinel_cls.scores import choose_threshold
 from sentinel_cls.settings import PathLike, flatten
-from sentinel_cls.storage import output_folder, write_csv, write_json
+from sentinel_cls.storage import atomic, output_folder, write_csv, write_json
 from sentinel_cls.tracking import Tracker
+
+_PREDICTIONS, _SUSPECTS, _REPORT = "predictions.csv", "suspects.csv", "report.html"
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,9 @@ def run_evaluate(
         parts += [] if own else [cache.path.name]
         runs = output_folder(config.workdir / "runs")
         folder = runs / (owner.id if owner else "other") / "-".join(["evaluation", *parts])
-        result = _write(folder, classifier, findings, owner)
+        folder.parent.mkdir(exist_ok=True)
+        with exclusive(folder.parent), atomic(folder) as draft:
+            result = _write(draft, folder, classifier, findings, owner)
         if tracker:
             _log(tracker, result, folder, "".join(f"{part}/" for part in parts))
     for warning in result.warnings:
@@ -115,14 +120,16 @@ def _update_threshold(
     tracker.tags(flatten({"evaluate": rule.model_dump()}))
 
 
-def _write(folder: Path, model: Classifier, findings: Findings, run: Run | None) -> EvaluateResult:
+def _write(
+    draft: Path, folder: Path, model: Classifier, findings: Findings, run: Run | None
+) -> EvaluateResult:
+    """Write into `draft`, which then becomes `folder`."""
     from sentinel_cls.evaluate.plots import draw_all
     from sentinel_cls.evaluate.report import verdict, write_report
 
     cache, suspects = findings.cache, None
-    predictions, report = folder / "predictions.csv", folder / "report.html"
     _write_chips(
-        predictions,
+        draft / _PREDICTIONS,
         cache,
         findings.rows,
         probability=findings.probabilities,
@@ -131,15 +138,15 @@ def _write(folder: Path, model: Classifier, findings: Findings, run: Run | None)
     if not cache.manifest.test_only:
         suspects = find_suspects(model, cache, run.out_of_fold if run else None)
         _write_chips(
-            folder / "suspects.csv",
+            draft / _SUSPECTS,
             cache,
             suspects.rows,
             probability=suspects.probabilities,
             doubt=suspects.doubt,
         )
-    pictures = draw_all(folder, findings, band_reliance(model, cache))
+    pictures = draw_all(draft, findings, band_reliance(model, cache))
     name = f"run {run.record.name}" if run else f"a {model.spec.variant} model"
-    write_report(report, name, model, findings, pictures, suspects)
+    write_report(draft / _REPORT, name, model, findings, pictures, suspects)
     result = EvaluateResult(
         run_id=model.spec.run_id,
         threshold=findings.threshold,
@@ -152,12 +159,12 @@ def _write(folder: Path, model: Classifier, findings: Findings, run: Run | None)
         calibration_error=metrics.calibration_error(findings.labels, findings.probabilities),
         verdict=verdict(findings),
         warnings=findings.warnings,
-        predictions=predictions,
-        suspects=folder / "suspects.csv" if suspects else None,
-        report=report,
+        predictions=folder / _PREDICTIONS,
+        suspects=folder / _SUSPECTS if suspects else None,
+        report=folder / _REPORT,
     )
     write_json(
-        folder / "scores.json", {k: v for k, v in vars(result).items() if not isinstance(v, Path)}
+        draft / "scores.json", {k: v for k, v in vars(result).items() if not isinstance(v, Path)}
     )
     return result
 

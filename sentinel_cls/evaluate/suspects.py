@@ -21,7 +21,7 @@ class Suspects:
 
 def find_suspects(model: Classifier, cache: Cache, out_of_fold: Path | None) -> Suspects:
     """Test labels are left out: mending only those that a model disputes would flatter it."""
-    rows = np.flatnonzero(np.isin(cache.splits, ("train", "val")))
+    rows = cache.indices("train", "val")
     held_out = read_csv(out_of_fold) if out_of_fold and out_of_fold.exists() else None
     if held_out:
         by_chip = {row["digest"]: float(row["probability"]) for row in held_out}

@@ -18,6 +18,8 @@ from sentinel_cls.model.network import Network
 from sentinel_cls.model.spec import ModelSpec, prefix_checksum
 
 _OPSET = 18
+# Weights have 7 bits: with 8, the sums saturate on CPUs that lack VNNI.
+_LARGEST_WEIGHT = 64
 
 
 @contextmanager
@@ -56,14 +58,12 @@ def trace(network: Network, spec: ModelSpec) -> onnx.ModelProto:
     return model
 
 
-def quantise(bare: onnx.ModelProto, chips: np.ndarray) -> onnx.ModelProto:
+def quantise(bare: onnx.ModelProto, spec: ModelSpec, chips: np.ndarray) -> onnx.ModelProto:
     """Static INT8 from the first convolution to the pooling, calibrated on `chips`."""
     from onnxruntime import quantization
 
     # The quantiser also takes the range of the input, and fails on nodata.
-    chips = np.where(
-        np.isnan(chips), np.nan_to_num(np.nanmean(chips, (0, 2, 3), keepdims=True)), chips
-    )
+    chips = np.where(np.isnan(chips), np.array(spec.mean, np.float32)[:, None, None], chips)
 
     class Chips(quantization.CalibrationDataReader):
         batches = ({"chip": chips[start : start + 8]} for start in range(0, len(chips), 8))
@@ -85,8 +85,7 @@ def quantise(bare: onnx.ModelProto, chips: np.ndarray) -> onnx.ModelProto:
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
-            # 7-bit weights: with 8, the sums saturate on CPUs that lack VNNI.
-            reduce_range=True,
+            reduce_range=True,  # to _LARGEST_WEIGHT
         )
         small = onnx.load(target)
     _round_first_layer(bare.graph, small.graph)
@@ -107,7 +106,7 @@ def _round_first_layer(exact: onnx.GraphProto, small: onnx.GraphProto) -> None:
     tensors = {tensor.name: tensor for tensor in (*exact.initializer, *small.initializer)}
     weights, scale = (numpy_helper.to_array(tensors[key]) for key in (name, step))
     running = np.rint(np.cumsum(weights.reshape(len(weights), -1) / scale[:, None], axis=1))
-    steps = np.diff(running, prepend=0).clip(-64, 64).astype(np.int8)
+    steps = np.diff(running, prepend=0).clip(-_LARGEST_WEIGHT, _LARGEST_WEIGHT).astype(np.int8)
     target = tensors[stored]
     target.CopyFrom(numpy_helper.from_array(steps.reshape(weights.shape), target.name))
 

@@ -43,7 +43,7 @@ def prune(original: Network, chips: Tensor, share: float) -> Network:
     with torch.no_grad():
         logits = network(chips)
     _remove_blocks(network, chips, logits, whole * keep**_BLOCKS_PART)
-    weights = sum(parameter.numel() for parameter in original.parameters()) * keep**_WEIGHTS_PART
+    weights = original.size * keep**_WEIGHTS_PART
     _narrow(network, chips, _widest_within(network, chips, whole * keep, weights))
     with torch.no_grad():
         x = _stem(network, chips)

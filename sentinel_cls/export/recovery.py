@@ -38,7 +38,9 @@ def recover(
         wake_epoch=0,
     )
     all_frozen = recipe.model_copy(update={"freeze": 4, "train_stem": False})
-    teacher = Trainee(original.to(hardware.device), all_frozen, False, False).eval()
+    teacher = Trainee(
+        original.to(hardware.device), all_frozen, awake=False, save_memory=False
+    ).eval()
 
     def report(metrics: dict[str, float], epoch: int) -> None:
         console.say(

@@ -1,13 +1,11 @@
 """The export stage: a trained model -> four ONNX files, and which one to use."""
 
-import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 import torch
-from filelock import FileLock
 
 from sentinel_cls import console, scores
 from sentinel_cls.config import Config
@@ -18,14 +16,14 @@ from sentinel_cls.export.pruning import prune
 from sentinel_cls.export.recovery import recover
 from sentinel_cls.ingest.cache import Cache
 from sentinel_cls.ingest.shelf import cache_of
-from sentinel_cls.model.network import Network
+from sentinel_cls.locks import exclusive
 from sentinel_cls.model.spec import ModelSpec
 from sentinel_cls.model.store import load_model, save_model
 from sentinel_cls.predict.backends import onnx_session
 from sentinel_cls.predict.loading import load
 from sentinel_cls.runs import Run, find_run
 from sentinel_cls.settings import flatten
-from sentinel_cls.storage import atomic, remove_partials, write_csv
+from sentinel_cls.storage import atomic, write_csv
 from sentinel_cls.tracking import MODEL_NAME, Tracker
 
 _PIXELS_FOR_PRUNING, _PIXELS_FOR_CALIBRATION = 64 * 96**2, 256 * 96**2
@@ -45,12 +43,10 @@ def run_export(config: Config, run: str | None = None) -> ExportResult:
     """Export the latest run, or another `run`. Its earlier export stays until this one is whole."""
     found = find_run(config.workdir, run)
     config, cache = found.config(config), cache_of(found)
-    with FileLock(found.folder / ".lock"), Tracker(config.workdir, found.id) as tracker:
-        remove_partials(found.folder)
+    with exclusive(found.folder), Tracker(config.workdir, found.id) as tracker:
         with atomic(found.exports) as folder:
             folder.mkdir()
             result = _export(found, cache, config, folder)
-            shutil.rmtree(found.exports, ignore_errors=True)
         _log(tracker, result, found, config)
     return replace(result, registered=None) if tracker.failed else result
 
@@ -66,17 +62,17 @@ def _export(run: Run, cache: Cache, config: Config, folder: Path) -> ExportResul
     for network, names in ((original, ("fp32", "int8")), (pruned, ("pruned", "pruned_int8"))):
         console.say(f"Writing {' and '.join(names)}")
         bare = graphs.trace(network, spec)
-        small = graphs.quantise(bare, _training_chips(cache, spec, _PIXELS_FOR_CALIBRATION))
+        small = graphs.quantise(bare, spec, _training_chips(cache, spec, _PIXELS_FOR_CALIBRATION))
         for name, graph in zip(names, (bare, small), strict=True):
             own = _calibrated(graph, spec.model_copy(update={"variant": name}), cache, config)
             onnx.save(graphs.finish(graph, own), folder / f"{name}.onnx")
-            sizes[name] = _parameters(network)
+            sizes[name] = network.size
             if name == "pruned":
                 save_model(folder / "pruned.safetensors", pruned, own)
 
     console.say("Measuring")
     judge = _Judge(cache, config.export.max_ap_loss)
-    reference = judge.measure("pytorch", run.model, run.model, _parameters(original))
+    reference = judge.measure("pytorch", run.model, run.model, original.size)
     variants = [
         judge.measure(name, folder / f"{name}.onnx", run.exports / f"{name}.onnx", size)
         for name, size in sizes.items()
@@ -91,16 +87,11 @@ def _export(run: Run, cache: Cache, config: Config, folder: Path) -> ExportResul
     return ExportResult(run.id, reference, variants, best.path, address, plot)
 
 
-def _parameters(network: Network) -> int:
-    return sum(parameter.numel() for parameter in network.parameters())
-
-
 def _training_chips(cache: Cache, spec: ModelSpec, pixels: int) -> np.ndarray:
     """Chips of both classes, up to `pixels` of network input, which bounds time and memory."""
-    rng, rows = np.random.default_rng(0), cache.indices("train")
     each = int(np.clip(pixels // spec.input_size**2, 16, 256)) // 2
-    chosen = [rng.permutation(rows[cache.labels[rows] == label])[:each] for label in (0, 1)]
-    return cache.reflectance(np.concatenate(chosen), spec.bands)
+    rows = cache.of_both_classes("train", each, np.random.default_rng(0))
+    return cache.reflectance(rows, spec.bands)
 
 
 def _calibrated(bare: onnx.ModelProto, spec: ModelSpec, cache: Cache, config: Config) -> ModelSpec:

@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from sentinel_cls.imagery import radiometry
 from sentinel_cls.imagery.notes import Note
 from sentinel_cls.imagery.radiometry import Radiometry
+
+if TYPE_CHECKING:  # ingest's workers do without pydantic
+    from sentinel_cls.config import DataConfig
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,10 @@ class ReadOptions:
     scale: float | None = None
     offset: float | None = None
     usual: Habit | None = None
+
+    @classmethod
+    def of(cls, data: "DataConfig", usual: Habit | None = None) -> Self:
+        return cls(data.bands, data.scale, data.offset, usual)
 
     def settle(
         self, claim: Radiometry | None, sample: Mapping[str, np.ndarray], dtype: np.dtype

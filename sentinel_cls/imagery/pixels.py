@@ -58,6 +58,12 @@ def _area_mean(band: np.ndarray, height: int, width: int) -> np.ndarray:
     return cv2.resize(band, (width, height), interpolation=cv2.INTER_AREA)
 
 
+def to_png(picture: np.ndarray) -> bytes:
+    import cv2
+
+    return cv2.imencode(".png", picture[..., ::-1])[1].tobytes()  # OpenCV keeps blue first
+
+
 def colour(reflectance: np.ndarray, bands: Sequence[str], shown: Sequence[str] = RGB) -> np.ndarray:
     """An 8-bit picture (height, width, 3). The stretch is fixed, so that chips can be compared."""
     if not set(shown) <= set(bands):

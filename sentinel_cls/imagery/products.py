@@ -192,7 +192,7 @@ def walk(root: Path) -> Iterator[tuple[str, list[str]]]:
 
 
 def find_images(root: Path) -> list[Path]:
-    """Every image under `root`, as `open_scene` takes them. `root` may be one itself."""
+    """Every image under `root`, as `Scene` takes them. `root` may be one itself."""
     if not root.is_dir():
         return [root]
     images: list[Path] = []
@@ -205,6 +205,8 @@ def find_images(root: Path) -> list[Path]:
         if found == [folder]:
             product = folder
         images += found
+    if not images:
+        raise ImageryError(f"{root} holds no TIFF, JPEG 2000, JPEG or PNG image. Check the path.")
     return images
 
 

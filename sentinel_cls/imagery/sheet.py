@@ -8,6 +8,8 @@ import numpy as np
 
 from sentinel_cls.storage import atomic
 
+_HALF_LINE = 10  # letters
+
 
 def save_sheet(
     path: Path, pictures: Sequence[np.ndarray], captions: Sequence[str], columns: int = 8
@@ -21,8 +23,14 @@ def save_sheet(
     for place, (picture, caption) in enumerate(zip(pictures, captions, strict=True), 1):
         axes = figure.add_subplot(rows, columns, place)
         axes.imshow(picture, interpolation="nearest")
-        axes.set_title(caption, fontsize=8, pad=3, parse_math=False)  # a name may hold a $
+        title = "\n".join(map(_shortened, caption.splitlines()))
+        axes.set_title(title, fontsize=8, pad=3, parse_math=False)  # a name may hold a $
         axes.set_axis_off()
     with atomic(path) as partial, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about letters that the font lacks
         figure.savefig(partial, format="png")
+
+
+def _shortened(line: str) -> str:
+    """Names differ at their start or at their end."""
+    return f"{line[:_HALF_LINE]}…{line[-_HALF_LINE:]}" if len(line) > 2 * _HALF_LINE + 1 else line

@@ -50,8 +50,7 @@ class Builder:
     def build(self, folder: Path) -> None:
         plan = make_plan(self.labelled, self.inputs.data, self.fit.habit if self.fit else None)
         if plan is None:
-            data = self.inputs.data
-            options = ReadOptions(data.bands, data.scale, data.offset)
+            options = ReadOptions.of(self.inputs.data)
             self.labelled.skips += refusals(self.labelled.samples, options)
             raise _faults(self.labelled.skips, can_skip=False)
         stamps = {path: self.inputs.stamp(path) for path in {s.path for s in self.labelled.samples}}
@@ -92,8 +91,8 @@ class Builder:
         ]
         failed = {}
         for (row, path, _), result in zip(jobs, decode_all(jobs, plan, array), strict=True):
-            if isinstance(result, str):
-                failed[path] = Skip(str(path), result, True)
+            if isinstance(result, Skip):
+                failed[path] = result
             else:
                 chips[row].found = result
         self.labelled.skips += failed.values()

@@ -1,6 +1,5 @@
 """The cache as later stages see it: one array of chips, one table, one manifest."""
 
-import json
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +13,7 @@ from sentinel_cls.errors import StoreError
 from sentinel_cls.imagery import pixels
 from sentinel_cls.imagery.notes import Note
 from sentinel_cls.imagery.options import Habit
-from sentinel_cls.storage import check_format, read_csv
+from sentinel_cls.storage import parse_stored, read_csv
 
 FORMAT = 1
 MANIFEST, TABLE, ARRAY, MOMENTS = "manifest.json", "chips.csv", "chips.npy", "moments.npy"
@@ -54,6 +53,11 @@ class Manifest(BaseModel):
     table_digest: str
     array_written: int
 
+    @property
+    def made_with(self) -> dict[str, Any]:
+        """The settings that have a value."""
+        return {key: value for key, value in self.settings.items() if value is not None}
+
 
 def file_digest(path: Path) -> str:
     return xxhash.xxh3_64_hexdigest(path.read_bytes())
@@ -72,10 +76,8 @@ class Cache:
     @classmethod
     def open(cls, path: Path) -> Self:
         try:
-            fields = json.loads((path / MANIFEST).read_bytes())
-            check_format(fields.get("format"), FORMAT, path)
-            return cls(path, Manifest(**fields))
-        except (OSError, ValueError, AttributeError) as error:
+            return cls(path, parse_stored(Manifest, (path / MANIFEST).read_bytes(), path))
+        except (OSError, ValueError) as error:
             raise _damaged(path, "its manifest is missing or unreadable") from error
 
     def verified(self) -> Self:
@@ -128,8 +130,14 @@ class Cache:
         corners = [row["footprint"].split() or ["nan"] * 8 for row in self.rows]
         return np.array(corners, dtype=float).reshape(-1, 4, 2)
 
-    def indices(self, split: str) -> np.ndarray:
-        return np.flatnonzero(self.splits == split)
+    def indices(self, *splits: str) -> np.ndarray:
+        return np.flatnonzero(np.isin(self.splits, splits))
+
+    def of_both_classes(self, split: str, each: int, rng: np.random.Generator) -> np.ndarray:
+        """The indices of up to `each` random chips of either class, the negative ones first."""
+        rows = self.indices(split)
+        by_class = (rows[self.labels[rows] == label] for label in (0, 1))
+        return np.concatenate([rng.permutation(those)[:each] for those in by_class])
 
     def with_splits(self, splits: np.ndarray) -> Self:
         return replace(self, resplit=splits)

@@ -116,12 +116,12 @@ def _grids(scenes: list[Path], data: DataConfig, labelled: Labelled) -> dict[Pat
     grids = {}
     for path in scenes:
         try:
-            with Scene(path, ReadOptions(data.bands, data.scale, data.offset)) as scene:
+            with Scene(path, ReadOptions.of(data)) as scene:
                 if not scene.grid.georeferenced:
                     raise ImageryError("it has no CRS, so points and polygons cannot be placed")
                 grids[path] = scene.grid
         except ImageryError as error:
-            labelled.skips.append(Skip(str(path), str(error).removeprefix(f"{path}: "), True))
+            labelled.skips.append(Skip.unreadable(path, error))
     return grids
 
 

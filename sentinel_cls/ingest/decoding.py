@@ -58,7 +58,7 @@ Job = tuple[int, Path, Window | None]  # the row to write, and what to write the
 
 def make_plan(labelled: Labelled, data: DataConfig, usual: Habit | None) -> Plan | None:
     """Learn from a few files what the set is like. None if no file at all can be read."""
-    options = ReadOptions(data.bands, data.scale, data.offset, usual)
+    options = ReadOptions.of(data, usual)
     paths = list(dict.fromkeys(sample.path for sample in labelled.samples))
     pilot = paths[:: -(-len(paths) // _PILOT_FILES) or 1]
     # If the whole pilot is unreadable, the first readable file will do.
@@ -100,7 +100,7 @@ class _Seen(NamedTuple):
     notes: list[Note]
 
 
-def decode_all(jobs: list[Job], plan: Plan, array: ArrayFile) -> Iterator[Decoded | str]:
+def decode_all(jobs: list[Job], plan: Plan, array: ArrayFile) -> Iterator[Decoded | Skip]:
     """For each job in order, what was found, or why it failed."""
     values = len(jobs) * max(len(plan.bands), 10) * plan.size**2
     parallel = cores() > 1 and values > _WORTH_PROCESSES
@@ -124,8 +124,8 @@ def _batches(jobs: list[Job], files: int) -> Iterator[list[Job]]:
         yield from (those[start : start + step] for start in range(0, len(those), step))
 
 
-def _decode_batch(plan: Plan, array: ArrayFile, jobs: list[Job]) -> list[Decoded | str]:
-    results: list[Decoded | str] = []
+def _decode_batch(plan: Plan, array: ArrayFile, jobs: list[Job]) -> list[Decoded | Skip]:
+    results: list[Decoded | Skip] = []
     _read_ahead(path for _, path, window in jobs if window is None and plan.size <= 128)
     with array.writer() as write:
         for path, group in groupby(jobs, key=lambda job: job[1]):
@@ -140,7 +140,7 @@ def _decode_batch(plan: Plan, array: ArrayFile, jobs: list[Job]) -> list[Decoded
                         write(row, codes)
                         results.append(decoded)
             except ImageryError as error:
-                results += [str(error).removeprefix(f"{path}: ")] * (end - len(results))
+                results += [Skip.unreadable(path, error)] * (end - len(results))
     return results
 
 
@@ -190,4 +190,4 @@ def refusals(samples: list[Sample], options: ReadOptions) -> Iterator[Skip]:
         try:
             Scene(path, options).close()
         except ImageryError as error:
-            yield Skip(str(path), str(error).removeprefix(f"{path}: "), True)
+            yield Skip.unreadable(path, error)

@@ -10,7 +10,7 @@ from sentinel_cls.config import Config, DataConfig
 from sentinel_cls.errors import ConfigError, ImageryError, LabelError, some
 from sentinel_cls.imagery.metadata import MAX_SHARED_ITEMS, PRODUCT_XMLS
 from sentinel_cls.imagery.products import ANY_BAND, SIDECARS, by_pattern, holds_image, locate, walk
-from sentinel_cls.storage import digest, is_detections
+from sentinel_cls.storage import digest
 
 DEMO_SCENE = Path(__file__).resolve().parents[1] / "demo" / "scene"
 _DEMO_LABELS = DEMO_SCENE.with_name("salt_marsh.geojson")
@@ -165,6 +165,13 @@ class Inputs:
 def _sidecars_of(name: str) -> list[str]:
     stem = name.rpartition(".")[0] or name
     return [stem + suffix for suffix in SIDECARS]
+
+
+def is_detections(path: Path) -> bool:
+    """Whether a vector file holds a model's detections, which must never pass for labels."""
+    with path.open("rb") as file:
+        start = file.read(2**17)
+    return b"mean_probability" in start or b'"name": "detections"' in start
 
 
 def _is_ours(file: Path) -> bool:

@@ -18,6 +18,7 @@ from sentinel_cls.imagery.sheet import save_sheet
 from sentinel_cls.ingest.inputs import Inputs, resolve_data
 from sentinel_cls.ingest.labels import collect
 from sentinel_cls.ingest.samples import Labelled, Sample
+from sentinel_cls.ingest.shelf import cache_root
 from sentinel_cls.settings import with_settings
 from sentinel_cls.storage import output_folder
 
@@ -52,11 +53,7 @@ def run_inspect(config: Config) -> Inspection:
     data = resolve_data(config)
     if not data.path or not data.path.exists():
         raise ConfigError(f"There is no file or folder {data.path}. Check the path.")
-    images, options = find_images(data.path), ReadOptions(data.bands, data.scale, data.offset)
-    if not images:
-        raise ImageryError(
-            f"{data.path} holds no TIFF, JPEG 2000, JPEG or PNG image. Check the path."
-        )
+    images, options = find_images(data.path), ReadOptions.of(data)
     lone = (
         len(images) == 1
         and not data.labels
@@ -81,12 +78,12 @@ def run_inspect(config: Config) -> Inspection:
                     pictures.append(
                         pixels.colour(scene.read(sample.window or _middle(scene)), scene.bands)
                     )
-                    captions.append(f"{sample.class_name[:22]}\n{sample.path.name[-22:]}")
+                    captions.append(f"{sample.class_name}\n{sample.path.name}")
         except ImageryError as error:
             errors.append(error)
     if first is None:
         raise errors[0]
-    picture = output_folder(config.workdir / "cache") / "inspect.png" if pictures else None
+    picture = output_folder(cache_root(config.workdir)) / "inspect.png" if pictures else None
     if picture:
         save_sheet(picture, pictures, captions)
     return Inspection(

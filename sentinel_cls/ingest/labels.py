@@ -1,6 +1,6 @@
 """Chooses among class folders, tables and vector files."""
 
-from sentinel_cls.errors import ImageryError, LabelError
+from sentinel_cls.errors import LabelError
 from sentinel_cls.imagery.products import find_images
 from sentinel_cls.ingest.folders import label_by_folder
 from sentinel_cls.ingest.inputs import VECTOR_SUFFIXES, Inputs
@@ -11,10 +11,6 @@ from sentinel_cls.ingest.tables import label_by_table
 def collect(inputs: Inputs, chip_metres: tuple[float, float] | None = None) -> Labelled:
     """Every labelled chip. `chip_metres` fixes the ground size of those cut from scenes."""
     images, files = find_images(inputs.root), inputs.label_files
-    if not images:
-        raise ImageryError(
-            f"data.path: {inputs.root} holds no TIFF, JPEG 2000, JPEG or PNG image. Check the path."
-        )
     vectors = [file for file in files if file.suffix.lower() in (*VECTOR_SUFFIXES, ".json")]
     if not files:
         return label_by_folder(inputs.root, images, inputs.data)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from sentinel_cls.errors import LabelError
+from sentinel_cls.errors import ImageryError, LabelError
 from sentinel_cls.imagery.grid import Window
 from sentinel_cls.imagery.notes import Note
 from sentinel_cls.imagery.options import Habit
@@ -31,6 +31,10 @@ class Skip(NamedTuple):
     name: str
     reason: str
     fault: bool
+
+    @classmethod
+    def unreadable(cls, path: Path, error: ImageryError) -> "Skip":
+        return cls(str(path), str(error).removeprefix(f"{path}: "), True)
 
 
 class Fit(NamedTuple):

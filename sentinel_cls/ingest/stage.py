@@ -1,7 +1,6 @@
 """The ingest stage: config -> cache."""
 
 import re
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from sentinel_cls.ingest.cache import FORMAT, SKIPPED, Cache
 from sentinel_cls.ingest.inputs import Inputs, resolve_data
 from sentinel_cls.ingest.samples import Fit
 from sentinel_cls.settings import load_config
-from sentinel_cls.storage import atomic, digest, read_csv, remove_partials
+from sentinel_cls.storage import atomic, digest, read_csv
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,7 @@ def ingest(config: Config, fit: Fit | None = None) -> tuple[Cache, int | None]:
     """The cache, and how many chips were decoded for it: None if it was reused whole."""
     data = resolve_data(config)
     assert data.path
-    lock = shelf.lock_caches(config.workdir)
-    try:
+    with shelf.lock_caches(config.workdir):
         if data.url and data.checksum and not config.data.path and not data.path.exists():
             from sentinel_cls.ingest.download import download
 
@@ -60,8 +58,6 @@ def ingest(config: Config, fit: Fit | None = None) -> tuple[Cache, int | None]:
             decoded = _build(config, inputs, path, fit)
         cache = Cache.open(path)
         shelf.mark_used(cache)
-    finally:
-        lock.release()
     _report(cache)
     return cache, decoded
 
@@ -98,7 +94,6 @@ def _build(config: Config, inputs: Inputs, path: Path, fit: Fit | None) -> int:
     from sentinel_cls.ingest.building import Builder
     from sentinel_cls.ingest.labels import collect
 
-    remove_partials(path.parent)
     settings = shelf.data_settings(config)
     earlier = [
         cache
@@ -108,7 +103,6 @@ def _build(config: Config, inputs: Inputs, path: Path, fit: Fit | None) -> int:
     builder = Builder(config, inputs, collect(inputs, fit and fit.chip_metres), earlier, fit)
     with atomic(path) as folder:
         builder.build(folder)
-        shutil.rmtree(path, ignore_errors=True)  # a damaged one
     return builder.decoded
 
 

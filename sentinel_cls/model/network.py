@@ -52,7 +52,7 @@ class Preprocess(nn.Module):
 
 
 class Network(nn.Module):
-    """Reflectance (chips, bands, size, size) -> one uncalibrated logit for each chip."""
+    """(chips, bands, size, size) of reflectance or its codes -> one uncalibrated logit each."""
 
     def __init__(self, spec: ModelSpec, state: Mapping[str, Tensor]) -> None:
         super().__init__()
@@ -60,8 +60,13 @@ class Network(nn.Module):
         self.resnet = _resnet_for(state)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, reflectance: Tensor) -> Tensor:
-        return self.resnet(self.preprocess(reflectance))[:, 0]
+    def forward(self, chips: Tensor) -> Tensor:
+        return self.resnet(self.preprocess(chips))[:, 0]
+
+    @property
+    def size(self) -> int:
+        """The number of parameters."""
+        return sum(parameter.numel() for parameter in self.parameters())
 
     def blocks(self) -> Iterator[tuple[int, BasicBlock]]:
         """Each residual block, with the number of its stage from 1."""

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from sentinel_cls.errors import StoreError
 from sentinel_cls.imagery.options import Habit
 from sentinel_cls.ingest.classes import task_name
-from sentinel_cls.storage import check_format
+from sentinel_cls.storage import parse_stored
 
 FORMAT = 1
 METADATA_KEY = "sentinel_cls"
@@ -48,10 +48,8 @@ class ModelSpec(BaseModel, frozen=True):
                 "Use a file from train or export. To start training from it, set model.weights."
             )
         try:
-            fields = json.loads(metadata[METADATA_KEY])
-            check_format(fields.get("format"), FORMAT, path)
-            return cls(**fields)
-        except (ValueError, AttributeError) as error:
+            return parse_stored(cls, metadata[METADATA_KEY], path)
+        except ValueError as error:
             raise damaged(path, "its metadata is incomplete") from error
 
     def to_metadata(self) -> dict[str, str]:
@@ -74,6 +72,12 @@ class ModelSpec(BaseModel, frozen=True):
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
     return np.exp(-np.logaddexp(0, -logits))
+
+
+def is_safetensors(path: Path) -> bool:
+    """By its content: eight bytes of length, and then JSON."""
+    with path.open("rb") as file:
+        return file.read(9)[8:] == b"{"
 
 
 def damaged(path: Path, why: object) -> StoreError:

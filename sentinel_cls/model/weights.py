@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from sentinel_cls import console
 from sentinel_cls.errors import ConfigError, some
 from sentinel_cls.imagery.bands import ESA, L2A, RGB
 from sentinel_cls.model.network import STAGES
+from sentinel_cls.model.spec import is_safetensors
 
 DEFAULT = "timm/resnet34.a1_in1k"
 FALLBACK = "timm/resnet18.a1_in1k"
@@ -40,11 +42,14 @@ def load_weights(name: str | None) -> Pretrained:
     if name:
         return _read(_locate(name), name)
     try:
-        return _read(_locate(DEFAULT), DEFAULT)
-    except ConfigError:
-        pretrained = _read(_locate(FALLBACK), FALLBACK)
-    console.say(f"{DEFAULT} is not available: starting from {pretrained.name} instead")
-    return pretrained
+        name, path = DEFAULT, _locate(DEFAULT)
+    except ConfigError as error:
+        try:
+            name, path = FALLBACK, _locate(FALLBACK)
+        except ConfigError:
+            raise error from None
+        console.say(f"{DEFAULT} is not available: growing it from {FALLBACK} instead")
+    return _read(path, name)
 
 
 def _locate(name: str) -> Path:
@@ -56,33 +61,40 @@ def _locate(name: str) -> Path:
             f"model.weights: there is no file {name}. Give a file, a hub name such as {DEFAULT}, "
             "owner/name:file for one file on the hub, or random."
         )
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import RemoteEntryNotFoundError
-
     files = [match[2]] if match[2] else ["model.safetensors", "pytorch_model.bin"]
+    return _from_hub(match[1], files)
+
+
+def _from_hub(repository: str, files: list[str]) -> Path:
+    """The first of `files` that it has. The network is used only if none is on disk."""
+    import huggingface_hub as hub
+    from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
+
     for file in files:
-        if isinstance(cached := try_to_load_from_cache(match[1], file), str):
+        if isinstance(cached := hub.try_to_load_from_cache(repository, file), str):
             return Path(cached)
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     for file in files:
         try:
-            return Path(hf_hub_download(match[1], file))
+            # The download would try for half a minute to reach a hub that is not there.
+            with suppress(HfHubHTTPError):
+                url = hub.hf_hub_url(repository, file)
+                hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+            return Path(hub.hf_hub_download(repository, file))
         except Exception as error:  # the hub's client raises its own errors and its transport's
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             if not isinstance(error, RemoteEntryNotFoundError):
                 break
     raise ConfigError(
-        f"model.weights: cannot get {name} from the Hugging Face hub ({cause}). Check the name "
-        "and the connection, or set model.weights to a local file."
+        f"model.weights: cannot get {repository} from the Hugging Face hub ({cause}). Check the "
+        "name and the connection, or set model.weights to a local file."
     )
 
 
 def _read(path: Path, name: str) -> Pretrained:
     metadata: dict[str, str] = {}
     try:
-        with path.open("rb") as file:
-            is_safetensors = file.read(9)[8:] == b"{"
-        if is_safetensors:
+        if is_safetensors(path):
             found = load_file(path)
             with safe_open(path, "pt") as opened:
                 metadata = opened.metadata() or {}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from sentinel_cls.errors import StoreError
-from sentinel_cls.model.spec import ModelSpec, damaged, prefix_checksum
+from sentinel_cls.model.spec import ModelSpec, damaged, is_safetensors, prefix_checksum
 from sentinel_cls.workers import cores_per_process
 
 if TYPE_CHECKING:
@@ -66,12 +66,11 @@ def onnx_session(model: bytes) -> "onnxruntime.InferenceSession":
 
 
 def open_backend(path: Path) -> Backend:
-    with path.open("rb") as file:
-        start = file.read(9)
-    if start[8:] == b"{":
+    if is_safetensors(path):
         return TorchBackend(path)
-    if start[:1] == b"\x08":
-        return OnnxBackend(path)
+    with path.open("rb") as file:
+        if file.read(1) == b"\x08":  # ONNX begins with its version
+            return OnnxBackend(path)
     raise StoreError(
         f"{path} is not a sentinel_cls model. Use a .safetensors file from train, or an .onnx "
         "file from export."

@@ -136,7 +136,7 @@ class Classifier:
         return self.backend(np.ascontiguousarray(chips))
 
     def read_options(self, data: DataConfig) -> ReadOptions:
-        return ReadOptions(data.bands, data.scale, data.offset, self.spec.habit)
+        return ReadOptions.of(data, self.spec.habit)
 
     def _load(
         self, path: Path, options: ReadOptions
@@ -158,11 +158,5 @@ class Classifier:
 
 def expand(paths: PathLike | Iterable[PathLike]) -> list[Path]:
     """The images that files and folders stand for."""
-    images = []
-    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        if not (found := find_images(Path(path).expanduser())):
-            raise ImageryError(
-                f"{path} holds no TIFF, JPEG 2000, JPEG or PNG image. Check the path."
-            )
-        images += found
-    return images
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return [image for path in listed for image in find_images(Path(path).expanduser())]

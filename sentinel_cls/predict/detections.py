@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import shapely
 from rasterio import features
 from scipy import ndimage
 
+from sentinel_cls.imagery import pixels
 from sentinel_cls.imagery.grid import WGS84, convert
 from sentinel_cls.imagery.vectors import write_features
 from sentinel_cls.predict.lattice import Lattice
@@ -48,7 +48,7 @@ def write_detections(
 
 def write_picture(path: Path, picture: np.ndarray) -> None:
     with atomic(path) as partial:
-        partial.write_bytes(cv2.imencode(".png", picture[..., ::-1])[1].tobytes())
+        partial.write_bytes(pixels.to_png(picture))
 
 
 def overlay(backdrop: np.ndarray, found: np.ndarray, lattice: Lattice) -> np.ndarray:

@@ -15,12 +15,14 @@ from sentinel_cls.errors import ConfigError, StoreError
 from sentinel_cls.imagery.options import ReadOptions
 from sentinel_cls.imagery.products import locate
 from sentinel_cls.imagery.scene import Scene
+from sentinel_cls.ingest.inputs import is_detections
 from sentinel_cls.predict.classifier import Classifier
 from sentinel_cls.predict.detections import overlay, write_detections, write_picture
 from sentinel_cls.predict.lattice import Lattice
 from sentinel_cls.predict.scan import Scan, make_lattice
-from sentinel_cls.storage import atomic, digest, is_detections
+from sentinel_cls.storage import atomic, digest, parse_stored
 
+FORMAT = 1
 MAP_SUFFIXES = (".tif", ".tiff")
 _TAG = "sentinel_cls"
 
@@ -38,6 +40,7 @@ class SceneMap:
 class MapInfo(BaseModel):
     """Kept in the map's tags: how it was made."""
 
+    format: int = FORMAT
     key: str  # of all that decides the probabilities
     scene: Path
     options: ReadOptions
@@ -50,7 +53,7 @@ class MapInfo(BaseModel):
     def read(cls, path: Path) -> tuple[Self, np.ndarray]:
         try:
             with rasterio.open(path, driver="GTiff") as file:
-                return cls.model_validate_json(file.tags()[_TAG]), file.read(1)
+                return parse_stored(cls, file.tags()[_TAG], path), file.read(1)
         except (OSError, KeyError, ValueError, rasterio.errors.RasterioError) as error:
             raise StoreError(f"{path} is not a map written by `sentinel-cls predict`.") from error
 

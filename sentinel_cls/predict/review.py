@@ -114,7 +114,7 @@ def _is_open(footprints: np.ndarray, cache: Cache | None) -> np.ndarray:
     """Not labelled already, and clear of the ground that the model is judged on."""
     is_open = np.ones(len(footprints), bool)
     if cache:
-        held_out = np.isin(cache.splits, ("val", "test"))
+        held_out = cache.indices("val", "test")
         labelled = cache.column("class") != UNLABELLED
         is_open[overlapping(footprints, cache.footprints[held_out])[0]] = False
         is_open[overlapping(footprints, cache.footprints[labelled], 0.2)[0]] = False

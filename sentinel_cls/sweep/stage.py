@@ -1,6 +1,5 @@
 """The sweep stage: many trainings as nested MLflow runs, and the best of them on validation."""
 
-import json
 import statistics
 import time
 from dataclasses import dataclass
@@ -18,8 +17,8 @@ from sentinel_cls.ingest import shelf
 from sentinel_cls.ingest.stage import current_cache, data_name, ingest
 from sentinel_cls.predict.loading import load
 from sentinel_cls.runs import Run, find_run
-from sentinel_cls.settings import given, to_toml, with_settings
-from sentinel_cls.storage import check_format, digest, output_folder, write_csv, write_json
+from sentinel_cls.settings import given, to_pipeline, to_toml, with_settings
+from sentinel_cls.storage import digest, output_folder, parse_stored, write_csv, write_json
 from sentinel_cls.sweep.space import Space
 from sentinel_cls.tracking import Tracker
 from sentinel_cls.train.stage import Role, train
@@ -51,7 +50,7 @@ class SweepResult:
     run_id: str
     trials: list[Trial]
     best: dict[str, Any]
-    paste: str  # the winning settings, as TOML
+    paste: str  # the winning settings, as a pipeline file
     best_run_id: str  # now the latest run
     resumed: bool
 
@@ -60,8 +59,7 @@ def run_sweep(config: Config) -> SweepResult:
     space = Space(config)
     named_data = shelf.data_settings(config, only_given=True) or not shelf.caches(config.workdir)
     cache = ingest(config)[0] if named_data else current_cache(config)
-    made_with = {key: value for key, value in cache.manifest.settings.items() if value is not None}
-    config = with_settings(config, made_with)
+    config = with_settings(config, cache.manifest.made_with)
     settings = {k: v for k, v in given(config).items() if not k.startswith(("export.", "predict."))}
     folder = output_folder(config.workdir / "runs") / "sweeps"
     folder.mkdir(exist_ok=True)
@@ -84,7 +82,7 @@ def run_sweep(config: Config) -> SweepResult:
             tracker.status("FAILED")
             raise
         tracker.status("FINISHED")
-    paste = "\n".join(f"{key} = {to_toml(value)}" for key, value in best.settings.items())
+    paste = to_pipeline(best.settings)
     return SweepResult(
         state.run_id, state.trials, best.settings, paste, str(state.best_run_id), resumed
     )
@@ -92,9 +90,7 @@ def run_sweep(config: Config) -> SweepResult:
 
 def _read_state(file: Path) -> _State:
     try:
-        fields = json.loads(file.read_bytes())
-        check_format(fields.get("format"), FORMAT, file)
-        return _State(**fields)
+        return parse_stored(_State, file.read_bytes(), file)
     except ValueError as error:
         raise StoreError(f"{file} is damaged. Delete it to start the sweep again.") from error
 

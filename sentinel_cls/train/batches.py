@@ -56,7 +56,7 @@ class Batches:
             else None
         )
         reader = _Reader(cache.path / ARRAY, cache.band_indices(spec.bands), augment)
-        rows = np.flatnonzero(np.isin(cache.splits, ("train", "val")))
+        rows = cache.indices("train", "val")
         size = 2 * len(rows) * len(spec.bands) * spec.chip_size**2
         too_large = size > hardware.free_memory() / 4
         self.streams = bool(augment) or (too_large if settings.stream is None else settings.stream)

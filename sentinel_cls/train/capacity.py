@@ -22,7 +22,9 @@ def chips_that_fit(
 
     Measured on a small batch, not found by trial: a CPU answers too much by killing the process.
     """
-    trainee = Trainee(copy.deepcopy(network).to(hardware.device), recipe, True, save_memory)
+    trainee = Trainee(
+        copy.deepcopy(network).to(hardware.device), recipe, awake=True, save_memory=save_memory
+    )
 
     def kept_bytes(chips: int) -> int:
         kept: dict[int, int] = {}
@@ -36,10 +38,10 @@ def chips_that_fit(
             trainee.train()(torch.zeros(shape, device=hardware.device))
         return sum(kept.values())
 
-    # The input and the stem's output are held at once even where the stem is frozen.
-    passing = 4 * (
-        len(spec.bands) * (spec.input_size**2 + 3 * spec.chip_size**2) + 16 * spec.input_size**2
-    )
+    # Held at once even where the stem is frozen: the codes as read and as turned, their floats,
+    # the resized input, and the stem's output.
+    bands, cached, resized = len(spec.bands), spec.chip_size**2, spec.input_size**2
+    passing = (2 + 2 + 4) * bands * cached + 4 * (bands + 16) * resized
     per_chip = _HEADROOM * max(0, kept_bytes(4) - kept_bytes(2)) // 2 + passing
     weights = 5 * sum(parameter.nbytes for parameter in network.parameters())
     room = 0.7 * hardware.free_memory() - weights  # a quarter may go to the chips themselves

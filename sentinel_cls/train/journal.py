@@ -1,18 +1,17 @@
 """The first process's bookkeeping: which run this is, and what is recorded of it."""
 
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from sentinel_cls import console
 from sentinel_cls.config import Config
 from sentinel_cls.ingest.cache import Cache
 from sentinel_cls.ingest.classes import task_name
+from sentinel_cls.locks import claim
 from sentinel_cls.runs import Record, Run, all_runs
 from sentinel_cls.settings import flatten, given
-from sentinel_cls.storage import digest, output_folder, remove_partials
+from sentinel_cls.storage import digest, output_folder
 from sentinel_cls.tracking import Tracker
 
 
@@ -40,7 +39,12 @@ class Journal:
         )
         runs = all_runs(config.workdir)
         for run in runs:
-            if run.record.key == key and not run.record.finished and self._claim(run):
+            # The lock tells a run that was killed from one that is still training.
+            if (
+                run.record.key == key
+                and not run.record.finished
+                and claim(run.folder, self._cleanup)
+            ):
                 self.tracker.run_id = run.id
                 self.tracker.status("RUNNING")
                 console.say(f"Resuming {run.record.name} ({run.id})")
@@ -49,13 +53,11 @@ class Journal:
         name = config.train.name or self._name(len(runs) + 1, fold)
         manifest = self.cache.manifest
         tags = {"data.fingerprint": manifest.fingerprint, "task": task_name(manifest.positive)}
-        # Data settings that were not given now are those that the cache was made with.
-        made_with = {k: v for k, v in manifest.settings.items() if v is not None}
         record = Record(
             run_id=self.tracker.start(name, tags, parent),
             name=name,
             key=key,
-            settings=made_with | given(config),
+            settings=manifest.made_with | given(config),
             recipe=recipe,
             cache=self.cache.path.name,
             fingerprint=manifest.fingerprint,
@@ -64,7 +66,7 @@ class Journal:
         )
         run = Run(config.workdir, record)
         run.folder.mkdir()
-        self._claim(run)
+        claim(run.folder, self._cleanup)
         run.save()
         settings = flatten(config.model_dump(mode="json", include={"model", "train"}))
         data = manifest.model_dump(
@@ -75,14 +77,6 @@ class Journal:
         )
         self.tracker.tags({"data.notes": "\n".join(note.text for note in manifest.notes)})
         return run, False
-
-    def _claim(self, run: Run) -> bool:
-        """The lock tells a run that was killed from one that is still training."""
-        with suppress(Timeout):
-            self._cleanup.enter_context(FileLock(run.folder / ".lock").acquire(timeout=0))
-            remove_partials(run.folder)
-            return True
-        return False
 
     def _name(self, number: int, fold: tuple[int, int] | None) -> str:
         changed = [

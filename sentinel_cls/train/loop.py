@@ -151,7 +151,7 @@ class Trainer:
         if awake != self._awake:
             self._awake = awake
             self._trainee = Trainee(
-                self.network, self.recipe, awake, settings.checkpoint_activations
+                self.network, self.recipe, awake=awake, save_memory=settings.checkpoint_activations
             )
             self._wrapped = self.world.wrap(self._trainee, self.hardware.device)
             if settings.compile:

@@ -18,7 +18,7 @@ from sentinel_cls.train.recipe import Recipe
 class Trainee(nn.Module):
     """Shares the layers that learn with `network`, and holds faster copies of the frozen ones."""
 
-    def __init__(self, network: Network, recipe: Recipe, awake: bool, save_memory: bool) -> None:
+    def __init__(self, network: Network, recipe: Recipe, *, awake: bool, save_memory: bool) -> None:
         super().__init__()
         resnet = network.resnet
         if recipe.train_stem:

@@ -69,7 +69,7 @@ def test_int8_keeps_the_faint_filters_of_a_band(finished):
     network, spec = load_model(finished.train.model)
     filters = network.resnet.conv1.weight.data
     filters[:, -1] = filters.abs().amax((1, 2, 3)).view(-1, 1, 1) / 200  # a third of a step
-    graph = graphs.quantise(graphs.trace(network, spec), batch(8)).graph
+    graph = graphs.quantise(graphs.trace(network, spec), spec, batch(8)).graph
     stored = map(numpy_helper.to_array, graph.initializer)
     steps = next(array for array in stored if array.shape == filters.shape)
     np.testing.assert_allclose(np.abs(steps[:, -1].sum((1, 2))), 49 * 64 / 200, atol=1.5)

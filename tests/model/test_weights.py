@@ -56,7 +56,7 @@ def test_sentinel_weights_keep_their_own_bands(small, tmp_path):
 def test_only_the_default_falls_back(small, project, tmp_path, monkeypatch, capsys):
     """With the hub out of reach, and only the ResNet18 in its cache."""
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    with pytest.raises(ConfigError, match="local file"):
+    with pytest.raises(ConfigError, match=r"resnet34.*local file"):
         weights.load_weights(None)
     repository = tmp_path / "models--timm--resnet18.a1_in1k"
     (repository / "snapshots/abc").mkdir(parents=True)

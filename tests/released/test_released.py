@@ -2,12 +2,15 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import sentinel_cls
+from sentinel_cls.predict.maps import MapInfo
 from tests import make, reference
 
 HERE = Path(__file__).parent
@@ -27,29 +30,66 @@ def test_the_settings_page_is_current():
     assert reference.PAGE.read_text() == reference.settings_page()
 
 
-@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+@pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)
+def folder(request):
+    return request.param
+
+
+@pytest.fixture
+def stored(folder, empty):
+    """The whole work directory. Its MLflow database is kept as SQL, which is far smaller."""
+    shutil.copytree(folder, empty.workdir, copy_function=shutil.copy)
+    with closing(sqlite3.connect(empty.workdir / "mlflow.db")) as database:
+        database.executescript((folder / "mlflow.sql").read_text())
+        (model,) = database.execute("SELECT model_id FROM logged_models").fetchone()
+    shutil.copytree(folder / "logged", empty.workdir / "mlartifacts/models" / model / "artifacts")
+    return empty
+
+
+def answers(folder):
+    return json.loads((folder / "answers.json").read_text())
+
+
 def test_stored_models_give_their_old_answers(folder):
-    for name, expected in json.loads((folder / "answers.json").read_text()).items():
+    for name, expected in answers(folder).items():
         tolerance = 0.02 if "int8" in name else 1e-4
         assert sentinel_cls.load(folder / name).predict_array(CHIPS) == pytest.approx(
             expected, abs=tolerance
         )
 
 
-@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
-def test_a_stored_cache_run_and_checkpoint_go_on(folder, project):
-    shutil.copytree(folder, project.workdir, dirs_exist_ok=True, copy_function=shutil.copy)
-    assert project.evaluate().test["roc_auc"] == 1
-    (checkpoint,) = project.workdir.glob("runs/*/checkpoint.safetensors")
-    settings = json.loads(checkpoint.with_name("run.json").read_text())["settings"]
-    result = sentinel_cls.run_train(project.config(settings))
-    assert result.resumed and result.run_id == checkpoint.parent.name
+def test_a_stored_cache_run_checkpoint_and_sweep_go_on(stored, capsys):
+    evaluated = stored.evaluate()
+    assert evaluated.test["roc_auc"] == 1
+
+    def training_settings(run_id):
+        record = json.loads((stored.workdir / "runs" / run_id / "run.json").read_text())
+        return {k: v for k, v in record["settings"].items() if k.startswith(("model.", "train."))}
+
+    (unfinished,) = (file.parent.name for file in stored.workdir.glob("runs/*/checkpoint.*"))
+    trained = sentinel_cls.run_train(stored.config(training_settings(unfinished)))
+    assert trained.resumed and trained.run_id == unfinished
+    space = {"sweep.space": {"train.lr": [0.003]}}
+    swept = sentinel_cls.run_sweep(stored.config(training_settings(evaluated.run_id) | space))
+    assert swept.resumed and swept.best_run_id == evaluated.run_id
+
+    assert "Going on without it" not in capsys.readouterr().err
+    assert stored.mlflow.get_run(unfinished).info.status == "FINISHED"
+    assert len(stored.mlflow.get_metric_history(evaluated.run_id, "val_loss")) == 12
 
 
-@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_the_registry_of_an_older_mlflow_opens(folder, stored):
+    model = sentinel_cls.load("models:/sentinel_cls@trained", workdir=stored.workdir)
+    assert model.predict_array(CHIPS) == pytest.approx(answers(folder)["logged"], abs=1e-4)
+
+
 def test_a_model_logged_to_mlflow_loads(folder):
     import mlflow.pyfunc
 
-    expected = json.loads((folder / "answers.json").read_text())["logged"]
     answer = mlflow.pyfunc.load_model(str(folder / "logged")).predict(CHIPS)
-    assert answer == pytest.approx(expected, abs=1e-4)
+    assert answer == pytest.approx(answers(folder)["logged"], abs=1e-4)
+
+
+def test_a_stored_map_opens(folder):
+    info, scores = MapInfo.read(folder / "map.tif")
+    assert (info.chip, info.stride, scores.shape) == ((8, 8), (4, 4), (9, 9))

@@ -1,0 +1,123 @@
+"""Each fault ends in recovery or a clear message, with earlier results whole.
+
+Those of a single stage stand beside its other tests.
+"""
+
+import functools
+import os
+import resource
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import sentinel_cls
+from sentinel_cls.errors import StoreError
+from sentinel_cls.locks import exclusive
+from sentinel_cls.storage import atomic
+from sentinel_cls.tracking_file import keep_up
+from tests import make
+
+
+def results(project):
+    files = make.files_under(project.workdir / "runs")
+    return {path: data for path, data in files.items() if "/." not in str(path)}
+
+
+@pytest.mark.parametrize(("stage", "written"), [("evaluate", "*.csv"), ("export", "")])
+def test_a_killed_stage_leaves_its_earlier_results(trained, wait_until, stage, written):
+    before, (run,) = results(trained), trained.workdir.glob("runs/[!.]*")
+    process = make.start(stage, "--workdir", trained.workdir)
+    wait_until(lambda: any(run.glob(f".partial*/{written}")), process)
+    process.kill()
+    process.communicate()
+    assert results(trained) == before
+    trained.evaluate()
+    assert not list(run.glob(".partial*"))
+
+
+def test_a_full_disk_leaves_the_earlier_evaluation(trained):
+    (scores,) = trained.workdir.glob("runs/*/evaluation/predictions.csv")
+    scores.write_text("as it was")
+    before = results(trained)
+    limit = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100_000, 100_000))
+    process = make.start("evaluate", "--workdir", trained.workdir, preexec_fn=limit)
+    errors = process.communicate()[1]
+    assert process.returncode == 2 and "Free some space" in errors and "Traceback" not in errors
+    assert f"{scores.parent}: File too large" in errors
+    assert results(trained) == before
+
+
+def test_a_folder_written_anew_keeps_the_users_files(tmp_path):
+    for content in ("old", "new"):
+        with atomic(tmp_path / "out") as folder:
+            (folder / "inner").mkdir(parents=True)
+            (folder / "inner/ours").write_text(content)
+        (tmp_path / "out" / f"notes on the {content}").touch()
+    assert (tmp_path / "out/inner/ours").read_text() == "new"
+    assert (tmp_path / "out/notes on the old").exists() and len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_second_writer_says_that_it_waits(project, chips):
+    with exclusive(project.workdir / "cache"):
+        process = make.start("ingest", "--data", chips, "--workdir", project.workdir)
+        assert "Waiting for another command" in process.stderr.readline()
+    assert "unchanged" in process.communicate()[0]
+
+
+@pytest.mark.parametrize(("text", "message"), [("{", "damaged"), ('{"format": 99}', "Upgrade")])
+def test_an_older_run_never_stands_in_for_the_latest(finished, trained, text, message):
+    record = trained.workdir / "runs/later/run.json"
+    record.parent.mkdir()
+    record.write_text(text)
+    with pytest.raises(StoreError, match=message):
+        sentinel_cls.load(workdir=trained.workdir)
+    os.utime(record, (0, 0))
+    assert sentinel_cls.load(workdir=trained.workdir).spec.run_id == finished.train.run_id
+
+
+@pytest.mark.parametrize("damage", [lambda file: file.write_text("[]"), os.remove])
+def test_an_older_cache_never_stands_in_for_the_latest(project, chips, damage):
+    damage(project.ingest(chips, {"data.positive": "no"}).cache / "manifest.json")
+    with pytest.raises(StoreError, match="Run ingest to rebuild it"):
+        project.train()
+    assert not project.ingest(chips, {"data.positive": "no"}).reused
+
+
+def test_the_users_own_folders_in_cache_are_no_caches(project, command):
+    (project.workdir / "cache/mine").mkdir()
+    assert len(command("cache", "--workdir", project.workdir, "--json").json["caches"]) == 1
+    assert command("cache", "--workdir", project.workdir, "--remove", "mine").status == 2
+
+
+def test_a_damaged_mlflow_file_is_explained_and_costs_no_result(trained, command, port):
+    database = trained.workdir / "mlflow.db"
+    database.write_bytes(database.read_bytes()[:30_000])
+    with pytest.raises(StoreError, match="rename it"):
+        trained.train()
+    assert "rename it" in command("ui", "--workdir", trained.workdir, "--port", port).err
+    result = command("evaluate", "--workdir", trained.workdir, "--json")
+    assert result.status == 0 and "Going on without it" in result.err
+
+
+def test_a_migration_that_stops_halfway_changes_nothing(project):
+    database = project.workdir / "mlflow.db"
+    with closing(sqlite3.connect(database)) as connection:
+        connection.execute("PRAGMA user_version = 0")
+    before = database.read_bytes()
+
+    def migrate(uri, new):
+        with closing(sqlite3.connect(uri.removeprefix("sqlite:///"))) as connection:
+            connection.execute("DROP TABLE runs")
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        keep_up(database, project.workdir / "mlartifacts", migrate)
+    assert database.read_bytes() == before
+
+
+def test_a_hub_that_is_not_there_is_explained(project, port, tmp_path):
+    hub = {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HUB_CACHE": str(tmp_path)}
+    process = make.start("train", "--workdir", project.workdir, env=hub | {"HF_HUB_OFFLINE": "0"})
+    errors = process.communicate()[1]
+    assert process.returncode == 2 and "resnet34" in errors and "a local file" in errors

@@ -3,8 +3,8 @@
 Those of a single stage stand beside its other tests.
 """
 
-import functools
 import os
+import re
 import resource
 import sqlite3
 from contextlib import closing
@@ -36,15 +36,16 @@ def test_a_killed_stage_leaves_its_earlier_results(trained, wait_until, stage, w
     assert not list(run.glob(".partial*"))
 
 
-def test_a_full_disk_leaves_the_earlier_evaluation(trained):
+def test_a_full_disk_leaves_the_earlier_evaluation(trained, command):
     (scores,) = trained.workdir.glob("runs/*/evaluation/predictions.csv")
     scores.write_text("as it was")
-    before = results(trained)
-    limit = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100_000, 100_000))
-    process = make.start("evaluate", "--workdir", trained.workdir, preexec_fn=limit)
-    errors = process.communicate()[1]
-    assert process.returncode == 2 and "Free some space" in errors and "Traceback" not in errors
-    assert f"{scores.parent}: File too large" in errors
+    before, limits = results(trained), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))  # all but the report fits
+    try:
+        result = command("evaluate", "--workdir", trained.workdir)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert result.status == 2 and f"{scores.parent}: File too large. Free some" in result.err
     assert results(trained) == before
 
 
@@ -116,8 +117,10 @@ def test_a_migration_that_stops_halfway_changes_nothing(project):
     assert database.read_bytes() == before
 
 
-def test_a_hub_that_is_not_there_is_explained(project, port, tmp_path):
-    hub = {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HUB_CACHE": str(tmp_path)}
-    process = make.start("train", "--workdir", project.workdir, env=hub | {"HF_HUB_OFFLINE": "0"})
-    errors = process.communicate()[1]
-    assert process.returncode == 2 and "resnet34" in errors and "a local file" in errors
+def test_a_hub_that_is_not_there_is_explained(project, command, port, tmp_path, monkeypatch):
+    address = f"http://127.0.0.1:{port}" + "/{repo_id}/{revision}/{filename}"
+    monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", address)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    result = command("train", "--workdir", project.workdir)
+    assert result.status == 2 and re.search("resnet34.*refused.*a local file", result.err)

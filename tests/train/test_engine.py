@@ -132,18 +132,18 @@ def test_the_largest_batch_follows_free_memory(trainer, monkeypatch):
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
-def test_compile(trainer, photo_weights):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_compile(trainer, photo_weights, device):
+    """On a CPU, the captured graphs run as they are: building their C++ takes most of a minute."""
     settings = {
         "model": {"stages": 1, "weights": photo_weights, "bands": ["B02", "B03", "B04"]},
         "freeze": 1,
+        "device": device,
     }
     torch._dynamo.utils.counters.clear()
-    torch.testing.assert_close(
-        after(trainer(compile=True, **settings), 2),
-        after(trainer(**settings), 2),
-        atol=1e-4,
-        rtol=1e-2,
-    )
+    with torch.compiler.set_stance(force_backend="aot_eager" if device == "cpu" else None):
+        compiled = after(trainer(compile=True, **settings), 2)
+    torch.testing.assert_close(compiled, after(trainer(**settings), 2), atol=1e-4, rtol=1e-2)
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
 
 

@@ -13,6 +13,7 @@ import typer
 import sentinel_cls
 from sentinel_cls import console, summaries
 from sentinel_cls.errors import ConfigError, SentinelError
+from sentinel_cls.workers import exit_quickly, finish_rank
 
 if TYPE_CHECKING:
     from sentinel_cls.config import Config
@@ -177,7 +178,6 @@ def predict(
 ) -> None:
     """Label chips, or map scenes. Exits with 2 if any input failed."""
     from sentinel_cls.predict.stage import choose_model, run_predict
-    from sentinel_cls.workers import finish_rank
 
     classifier, loaded = choose_model(_config(config, None, workdir, set_), model, run)
     result = run_predict(classifier, inputs or [], out, loaded)
@@ -288,6 +288,7 @@ def ui(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # tidy up as for Ctrl-C
+    exit_quickly()
     try:
         app(prog_name="sentinel-cls")
     except SentinelError as error:

@@ -1,5 +1,7 @@
 """Pools of worker processes that are safe in scripts and notebooks, and die with their parent."""
 
+import atexit
+import gc
 import os
 import signal
 import threading
@@ -36,6 +38,12 @@ def process_pool(size: int) -> Executor:
 def _become_worker(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     exit_with_parent(parent)
+    exit_quickly()
+
+
+def exit_quickly() -> None:
+    """Skip the last garbage collection: over the objects of torch or MLflow, it takes a second."""
+    atexit.register(gc.freeze)
 
 
 def exit_with_parent(parent: int) -> None:

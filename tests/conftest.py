@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import shutil
 import socket
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import sentinel_cls
@@ -96,9 +98,18 @@ def project(ingested, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def finished(ingested, tmp_path_factory):
-    """Trained, evaluated and exported. Only to be read."""
-    project = Project(ingested).copy(tmp_path_factory.mktemp("finished") / "work dir é")
+def finished(ingested, tmp_path_factory, worker_id):
+    """Trained, evaluated and exported, once for all of pytest's workers. Only to be read."""
+    shared = tmp_path_factory.getbasetemp()
+    saved = (shared if worker_id == "master" else shared.parent) / "finished.pickle"
+    with FileLock(saved.with_suffix(".lock")):
+        if not saved.exists():
+            saved.write_bytes(pickle.dumps(finish(ingested, tmp_path_factory.mktemp("finished"))))
+    return pickle.loads(saved.read_bytes())
+
+
+def finish(ingested, folder):
+    project = Project(ingested).copy(folder / "work dir é")
     trained, evaluated = project.train({"train.epochs": 8}), project.evaluate()
     exported = sentinel_cls.run_export(project.config({"export.epochs": 6}))
     variants = {variant.name: variant for variant in exported.variants}

@@ -17,7 +17,7 @@ from sentinel_cls.config import Config
 from sentinel_cls.errors import SentinelError, TrainingError
 from sentinel_cls.settings import given, load_config
 from sentinel_cls.storage import write_json
-from sentinel_cls.workers import cores, exit_with_parent
+from sentinel_cls.workers import cores, exit_quickly, exit_with_parent
 
 
 def launch(config: Config, role: dict[str, Any]) -> dict[str, Any]:
@@ -72,6 +72,7 @@ def _work(job_file: Path) -> None:
 
     job, outcome = json.loads(job_file.read_bytes()), job_file.with_name("outcome.json")
     exit_with_parent(job["launcher"])
+    exit_quickly()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         result = train(

@@ -18,6 +18,7 @@ from sentinel_cls.imagery.bands import (
     spectral,
 )
 from sentinel_cls.imagery.notes import Note
+from sentinel_cls.imagery.options import Habit
 
 Order = tuple[str, ...]
 
@@ -55,9 +56,9 @@ def choose_order(
     names: Sequence[str | None],
     sample: np.ndarray,
     given: Order | None,
-    usual: Order | None,
+    habit: Habit | None,
 ) -> tuple[Order, list[Note]]:
-    """Name every layer. `given` is the user's word; `usual` is what this file's fellows have."""
+    """Name every layer. `given` is the user's word; `habit` is that of this file's fellows."""
     count = len(names)
     if order := named_order(names):
         notes = [Note("Bands are named in the file")]
@@ -66,16 +67,20 @@ def choose_order(
         extras = [name or "unnamed" for name, b in zip(names, order, strict=True) if b == OTHER]
         return order, notes + ([Note(f"Not bands, ignored: {', '.join(extras)}")] if extras else [])
 
-    levels = _levels(sample)
+    stored = _levels(sample)
+    levels = stored - 1000 if stored.min() >= 1000 else stored  # the offset may be in them
+    # Bright ground also lies above 1000. In a set without the offset, that is what it is.
+    as_usual = stored if habit and not habit.offset else levels
+    usual = habit.order if habit else None
     if given:
-        return _given_order(given, count, levels)
+        return _given_order(given, count, as_usual)
     if count == 3 and sample.dtype == np.uint8 and not (usual and len(usual) == 3):
         return RGB, [Note("3 unnamed 8-bit bands: assumed red, green, blue")]
     if count == 13 and (order := _order_by_cirrus(levels)):
         place = order.index(CIRRUS) + 1
         return order, [Note(f"13 unnamed bands with cirrus at {place}: assumed {_KNOWN[order]}")]
     doubt = _contradiction(L2A, levels) if count == 12 else None
-    if usual and len(usual) == count and not _contradiction(usual, levels):
+    if usual and len(usual) == count and not _contradiction(usual, as_usual):
         return usual, [_assumed(usual)]
     if count == 12 and not doubt:
         return L2A, [_assumed(L2A)]
@@ -103,7 +108,7 @@ def _given_order(given: Order, count: int, levels: np.ndarray) -> tuple[Order, l
 
 
 def _levels(sample: np.ndarray) -> np.ndarray:
-    """Each layer's median, roughly in digital numbers without offset. All 0 where unknown."""
+    """Each layer's median, in digital numbers. All 0 where unknown."""
     pixels = sample.reshape(len(sample), -1).astype(np.float32)  # sorts faster than 16 bits
     valid = (pixels > 0) & (pixels < 65535)
     if valid.all():
@@ -111,9 +116,7 @@ def _levels(sample: np.ndarray) -> np.ndarray:
     else:
         ranked = np.sort(np.where(valid, pixels, np.inf), axis=1)
         levels = np.nan_to_num(ranked[np.arange(len(ranked)), valid.sum(1) // 2], posinf=0)
-    if levels.max() < 10:
-        levels = levels * 10_000
-    return levels - 1000 if levels.min() >= 1000 else levels
+    return levels * 10_000 if levels.max() < 10 else levels
 
 
 def _order_by_cirrus(levels: np.ndarray) -> Order | None:

@@ -140,8 +140,7 @@ class Scene:
             if member.band:
                 order: tuple[str, ...] = (member.band,)
             else:
-                usual = options.usual.order if options.usual else None
-                order, self.notes = choose_order(names, sample, options.bands, usual)
+                order, self.notes = choose_order(names, sample, options.bands, options.usual)
                 unnamed = None if named_order(names) else order
             values = np.where(valid, sample, np.float32("nan")).reshape(len(sample), -1)
             for index, band in enumerate(order):

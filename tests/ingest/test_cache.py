@@ -146,6 +146,21 @@ def test_a_set_settles_what_one_chip_leaves_open(tmp_path, empty):
     )
 
 
+def test_a_bright_chip_keeps_the_band_order_of_its_set(tmp_path, empty):
+    """Alone, its B09 of about 1040 could be cirrus with the offset in."""
+    bright = np.maximum(make.numbers(L2A), 1800)
+    bright[L2A.index("B09")] = 1040
+    odd = make.geotiff(tmp_path / "d/0/bright.tif", bright, None, make.place(-9000))
+    with pytest.raises(ImageryError, match="like cirrus"):
+        sentinel_cls.read(odd)
+    for index in range(30):
+        path = tmp_path / "d" / str(index % 2) / f"{index}.tif"
+        make.geotiff(path, make.numbers(L2A, seed=index), None, make.place(index * 9000))
+    cache = empty.cache(tmp_path / "d")
+    assert cache.manifest.chips == 31
+    assert {(r.habit.order, r.habit.offset) for r in cache.manifest.readings} == {(L2A, 0)}
+
+
 def test_cloud_share_is_recorded_and_can_drop_chips(tmp_path, empty):
     for index in range(30):
         classes = np.full((1, 16, 16), 4, np.uint16)

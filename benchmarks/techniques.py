@@ -8,6 +8,7 @@ from benchmarks.eurosat import SIZES, TASKS, make_task, test_precision
 
 _CHANGES = (
     "",
+    "train.precision=fp32",
     "model.input_size=64",
     "train.freeze=0",
     "train.freeze=2",

@@ -44,3 +44,8 @@ def some(items: Iterable[object], most: int = 8) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 chip" and "2,700 chips"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"

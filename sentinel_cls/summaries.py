@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from sentinel_cls.console import show, show_table, warn
+from sentinel_cls.errors import counted
 
 if TYPE_CHECKING:
     from sentinel_cls.evaluate.compare import Comparison
@@ -40,8 +41,9 @@ def ingest(result: IngestResult) -> None:
 
 def train(result: TrainResult) -> None:
     show(
-        f"Trained {result.epochs} epochs in {result.seconds:.0f} s, to a validation AP of "
-        f"{result.val_average_precision:.3f}\nRun:   {result.run_id}\nModel: {result.model}"
+        f"Trained {counted(result.epochs, 'epoch')} in {result.seconds:.0f} s, "
+        f"to a validation AP of {result.val_average_precision:.3f}\n"
+        f"Run:   {result.run_id}\nModel: {result.model}"
     )
 
 
@@ -82,10 +84,11 @@ def predict(result: PredictResult) -> None:
         where = f": {result.out}" if result.out else ""
         show(f"{result.positives:,} of {result.chips:,} chips are positive{where}")
     for one in result.maps:
-        show(f"{one.scene.name}: {one.count:,} detections{' (not scanned again)' * one.reused}")
+        found = counted(one.count, "detection")
+        show(f"{one.scene.name}: {found}{' (not scanned again)' * one.reused}")
         show(f"  {one.map}\n  {one.detections}\n  {one.picture}")
     if result.failed:
-        warn(f"{len(result.failed)} input(s) failed; see the errors above")
+        warn(f"{counted(len(result.failed), 'input')} failed; see the errors above")
 
 
 def review(result: ReviewResult) -> None:

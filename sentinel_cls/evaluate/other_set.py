@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from sentinel_cls import console
 from sentinel_cls.config import Config
-from sentinel_cls.errors import LabelError
+from sentinel_cls.errors import LabelError, some
 from sentinel_cls.ingest import shelf
 from sentinel_cls.ingest.cache import Cache, chip_digest
 from sentinel_cls.ingest.links import overlapping
@@ -24,6 +25,7 @@ def ingest_for_test(config: Config, spec: ModelSpec) -> Cache:
         if "data.positive" not in error.stand_in:
             raise
     # Class names that don't speak for themselves may be those that the model was trained on.
+    console.say(f"Positive, as in training: {some(spec.positive)}. Set data.positive for another")
     return ingest(with_settings(config, {"data.positive": spec.positive}), fit)[0]
 
 

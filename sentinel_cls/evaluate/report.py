@@ -10,6 +10,7 @@ import matplotlib
 import numpy as np
 
 from sentinel_cls import __version__
+from sentinel_cls.errors import counted
 from sentinel_cls.evaluate import metrics
 from sentinel_cls.evaluate.explain import grad_cam
 from sentinel_cls.evaluate.findings import Findings
@@ -28,8 +29,8 @@ def verdict(findings: Findings) -> list[str]:
     hits, alarms = counts["true_positives"], counts["false_positives"]
     precision, chance = findings.scores["average_precision"], findings.labels.mean()
     sentences = [
-        f"It finds {hits:,} of {findings.labels.sum():,} positive test chips, with {alarms:,} "
-        f"false alarm{'s' * (alarms != 1)} among {(findings.labels == 0).sum():,} negative ones.",
+        f"It finds {hits:,} of {findings.labels.sum():,} positive test chips, with "
+        f"{counted(alarms, 'false alarm')} among {(findings.labels == 0).sum():,} negative ones.",
         f"Average precision is {precision.value:.3f}, and very likely between {precision.low:.2f} "
         f"and {precision.high:.2f} on new ground of the same kind. Guessing scores {chance:.2f}.",
     ]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sentinel_cls.errors import ImageryError
+from sentinel_cls.errors import ImageryError, counted
 from sentinel_cls.imagery.bands import (
     CIRRUS,
     ESA,
@@ -155,6 +155,7 @@ def _refusal(names: Sequence[str | None], doubt: str | None) -> str:
     likely = _LIKELY.get(count) or ([L2A, ESA] if count > 13 else [ESA[1 : count + 1]])
     options = "".join(f"\n    data.bands={','.join(order)}" for order in likely)
     return (
-        f"its {count} layer(s) have no usable names, and {why}. Give their order in data.bands "
-        f'("{OTHER}" skips a layer; layers after the last name are ignored). Likely:{options}'
+        f"it has {counted(count, 'layer')} and no usable names, and {why}. Give their order in "
+        f'data.bands ("{OTHER}" skips a layer; layers after the last name are ignored). '
+        f"Likely:{options}"
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sentinel_cls import console
-from sentinel_cls.errors import some
+from sentinel_cls.errors import counted, some
 
 
 class Note(NamedTuple):
@@ -24,14 +24,11 @@ def tally(files: Iterable[tuple[str, Iterable[Note]]]) -> list[Note]:
             names.setdefault(note, {})[name] = None
     return [
         Note(
-            f"{note.text} ({some(those, 3) if note.warning else _count(len(those))})", note.warning
+            f"{note.text} ({some(those, 3) if note.warning else counted(len(those), 'image')})",
+            note.warning,
         )
         for note, those in names.items()
     ]
-
-
-def _count(files: int) -> str:
-    return "1 image" if files == 1 else f"{files:,} images"
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sentinel_cls.config import Config
-from sentinel_cls.errors import ImageryError, LabelError, SentinelError
+from sentinel_cls.errors import ImageryError, LabelError, SentinelError, counted
 from sentinel_cls.imagery.grid import side_metres, to_lonlat
 from sentinel_cls.imagery.notes import Note, tally
 from sentinel_cls.imagery.options import ReadOptions
@@ -290,4 +290,4 @@ def _faults(skips: list[Skip], can_skip: bool) -> SentinelError:
             "The labels give no chip. Check data.labels, data.size and data.min_cover."
         )
     fix = "\nMend them, or set data.skip_bad=true to go on without them." if can_skip else ""
-    return ImageryError(f"{count} input(s) cannot be used:\n" + "\n".join(lines) + fix)
+    return ImageryError(f"{counted(count, 'input')} cannot be used:\n" + "\n".join(lines) + fix)

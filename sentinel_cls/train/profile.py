@@ -1,5 +1,6 @@
 """Where the time of a training step goes."""
 
+import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -75,6 +76,8 @@ def run_profile(config: Config, run_id: str | None = None) -> ProfileResult:
 
 def _profile(trainer: Trainer) -> tuple[profile, float]:
     on_gpu = trainer.hardware.device.type == "cuda"
+    if not on_gpu:  # or the profiler reports the missing GPU as an error
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")
 
     def endless() -> Iterator[torch.Tensor]:
         while True:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from inspect import signature
 from typing import Any, TypeVar
 
 import torch
@@ -56,9 +57,12 @@ class World:
             for layer in module.modules():
                 if type(layer) is nn.BatchNorm2d:
                     layer.__class__ = _SharedBatchNorm
-        return DistributedDataParallel(
-            module, broadcast_buffers=False, gradient_as_bucket_view=True
-        )
+        # Shared statistics are equal already. Newer torch has a new name for not copying them.
+        newer = "forward_sync_buffers" in signature(DistributedDataParallel).parameters
+        no_copies: dict[str, Any] = {
+            "forward_sync_buffers" if newer else "broadcast_buffers": False
+        }
+        return DistributedDataParallel(module, gradient_as_bucket_view=True, **no_copies)
 
 
 @contextmanager

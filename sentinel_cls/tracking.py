@@ -155,7 +155,8 @@ def _mlflow() -> Any:
 
     for name in ("mlflow", "alembic", "urllib3"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    logging.getLogger("sqlalchemy").setLevel(logging.CRITICAL)  # it also raises what it logs
+    for name in ("sqlalchemy", "mlflow.store.db.utils"):  # they also raise what they log
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     return mlflow
 
 

@@ -36,16 +36,19 @@ def test_a_killed_stage_leaves_its_earlier_results(trained, wait_until, stage, w
     assert not list(run.glob(".partial*"))
 
 
-def test_a_full_disk_leaves_the_earlier_evaluation(trained, command):
+def test_a_full_disk_leaves_the_earlier_results(trained, command):
     (scores,) = trained.workdir.glob("runs/*/evaluation/predictions.csv")
     scores.write_text("as it was")
     before, limits = results(trained), resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))  # all but the report fits
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))  # not the report, nor mlflow.db
     try:
-        result = command("evaluate", "--workdir", trained.workdir)
+        evaluating = command("evaluate", "--workdir", trained.workdir)
+        training = command("train", "--workdir", trained.workdir, *make.sets(make.TINY))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert result.status == 2 and f"{scores.parent}: File too large. Free some" in result.err
+    assert evaluating.status == training.status == 2
+    assert f"{scores.parent}: File too large. Free some" in evaluating.err
+    assert "its disk has room" in training.err and "Traceback" not in training.err
     assert results(trained) == before
 
 

@@ -177,7 +177,7 @@ class TrainConfig(Section):
     augment: tuple[dict[str, Any], ...] = ()
     """albumentations transforms, such as `[{name = "Rotate", limit = 180}]`, on top of flips."""
     stream: bool | None = None
-    """Read batches from disk. Unset: only when the chips don't fit on the device."""
+    """Read batches from disk. Unset: when the chips crowd the device, or pass 512 MB on a CPU."""
     workers: Annotated[int, Field(ge=0)] | None = None
     """Loader processes for streaming and albumentations."""
 

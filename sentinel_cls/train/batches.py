@@ -17,6 +17,7 @@ from sentinel_cls.train.hardware import Hardware
 from sentinel_cls.workers import cores
 
 NO_AUGMENTATION = -1  # in place of a draw's seed
+_HELD_ON_CPU = 2**29  # bytes. A CPU waits for its network anyway, so a larger copy buys nothing
 
 
 def plain_draws(rows: np.ndarray) -> np.ndarray:
@@ -58,7 +59,8 @@ class Batches:
         reader = _Reader(cache.path / ARRAY, cache.band_indices(spec.bands), augment)
         rows = cache.indices("train", "val")
         size = 2 * len(rows) * len(spec.bands) * spec.chip_size**2
-        too_large = size > hardware.free_memory() / 4
+        room = hardware.free_memory() / 4
+        too_large = size > (min(room, _HELD_ON_CPU) if self.device.type == "cpu" else room)
         self.streams = bool(augment) or (too_large if settings.stream is None else settings.stream)
         if self.streams:
             self._queue: list[np.ndarray] = []

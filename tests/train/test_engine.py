@@ -214,6 +214,11 @@ def test_a_cache_larger_than_memory_is_streamed(trainer, monkeypatch):
     assert built.batches.streams and after(built)["fc.weight"].any()
 
 
+def test_a_cpu_holds_no_large_copy_of_the_cache(trainer, monkeypatch):
+    monkeypatch.setattr("sentinel_cls.train.batches._HELD_ON_CPU", 10_000)
+    assert trainer().batches.streams and not trainer(stream=False).batches.streams
+
+
 def test_nodata_does_not_reach_batchnorm(trainer):
     built = trainer()
     built.batches._codes[:, :, :4] = pixels.NODATA

@@ -36,20 +36,27 @@ def test_a_killed_stage_leaves_its_earlier_results(trained, wait_until, stage, w
     assert not list(run.glob(".partial*"))
 
 
-def test_a_full_disk_leaves_the_earlier_results(trained, command):
+def test_a_full_disk_leaves_the_earlier_evaluation(trained, command):
     (scores,) = trained.workdir.glob("runs/*/evaluation/predictions.csv")
     scores.write_text("as it was")
     before, limits = results(trained), resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))  # not the report, nor mlflow.db
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))  # all but the report fits
     try:
-        evaluating = command("evaluate", "--workdir", trained.workdir)
-        training = command("train", "--workdir", trained.workdir, *make.sets(make.TINY))
+        result = command("evaluate", "--workdir", trained.workdir)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert evaluating.status == training.status == 2
-    assert f"{scores.parent}: File too large. Free some" in evaluating.err
-    assert "its disk has room" in training.err and "Traceback" not in training.err
+    assert result.status == 2 and f"{scores.parent}: File too large. Free some" in result.err
     assert results(trained) == before
+
+
+def test_a_full_disk_under_mlflow_gives_no_traceback(project):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    project.train({"train.epochs": 1})  # so that the first write is MLflow's own
+    arguments = "--workdir", project.workdir, *make.sets(make.TINY)
+    errors = make.start("train", *arguments, preexec_fn=limit).communicate()[1]
+    assert "its disk has room" in errors and "Traceback" not in errors
 
 
 def test_a_folder_written_anew_keeps_the_users_files(tmp_path):

@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 
 # Users' values reach the shell as variables, never as code: they may hold spaces, quotes and $.
-arguments := PIPELINE DATA SET WORKDIR RUN INPUT OUT MODEL PORT
+arguments := PIPELINE DATA SET WORKDIR RUN INPUT OUT MODEL PORT OVERWRITE
 # Only from the command line, since names like DATA are common in the environment.
 $(foreach name,$(arguments),$(eval export ARG_$(name) := \
 	$$(if $$(filter command line,$$(origin $(name))),$$(value $(name)))))
@@ -15,6 +15,7 @@ installed := $(VENV)/.installed
 cli := "$(VENV)/bin/python" -m sentinel_cls
 workdir = $(call option,--workdir,WORKDIR)
 settings = $(call option,--config,PIPELINE) $(workdir) $(call option,--set,SET) $(call option,--run,RUN)
+overwrite = $(if $(ARG_OVERWRITE),--overwrite)
 stage = $(settings) $(call option,--data,DATA)
 
 # Tests and benchmarks use real sample imagery where there is some.
@@ -28,7 +29,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  %-10s%s\n", $$1, $$2 }' Makefile
 	@echo
 	@echo '  PIPELINE=pipelines/x.toml  DATA=dir  SET="train.epochs=3 train.lr=1e-3"  WORKDIR=dir'
-	@echo '  RUN=id  MODEL=file  INPUT=path  OUT=file  PORT=5000'
+	@echo '  RUN=id  MODEL=file  INPUT=path  OUT=file  PORT=5000  OVERWRITE=1'
 
 install: $(installed) ## Build .venv; every other target does so when it must
 
@@ -46,16 +47,16 @@ train: $(installed) ## Fine-tune a ResNet34, or go on with an interrupted run
 	@$(cli) train $(stage)
 
 evaluate: $(installed) ## Score the latest run, and write its report
-	@$(cli) evaluate $(stage) $(call option,--model,MODEL)
+	@$(cli) evaluate $(stage) $(overwrite) $(call option,--model,MODEL)
 
 export: $(installed) ## Write pruned and quantised ONNX models
-	@$(cli) export $(stage)
+	@$(cli) export $(stage) $(overwrite)
 
 predict: $(installed) ## Label the chips or map the scenes at INPUT; with none, the demo scene
-	@$(cli) predict $(settings) $(call option,--model,MODEL) $(call option,--out,OUT) $(call option,--,INPUT)
+	@$(cli) predict $(settings) $(overwrite) $(call option,--model,MODEL) $(call option,--out,OUT) $(call option,--,INPUT)
 
 review: $(installed) ## List the mapped chips most worth labelling
-	@$(cli) review $(workdir) $(call option,--out,OUT) $(call option,--,INPUT)
+	@$(cli) review $(workdir) $(overwrite) $(call option,--out,OUT) $(call option,--,INPUT)
 
 sweep: $(installed) ## Try many settings, and keep the best
 	@$(cli) sweep $(stage)

@@ -6,9 +6,19 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-import sentinel_cls.train  # noqa: F401  (before torch, as in `make train`: it turns on huge pages)
+import sentinel_cls.training  # noqa: F401  (before torch, as in `make train`: it turns on huge pages)
 
-NAMES = ("training", "ladder", "techniques", "ingest", "bands", "export", "trust", "scan", "scale")
+NAMES = (
+    "training",
+    "ablation",
+    "techniques",
+    "ingest",
+    "bands",
+    "export",
+    "trust",
+    "scan",
+    "scale",
+)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", help=f"of {', '.join(NAMES)}; default: the first two")
@@ -22,7 +32,7 @@ options = parser.parse_args()
 if samples := os.environ.get("SENTINEL_CLS_SAMPLES"):
     options.eurosat = options.eurosat or Path(samples, "eurosat_rgb")
     options.multispectral = options.multispectral or Path(samples, "eurosat_ms")
-names = options.names or NAMES[:2]
+names = ["ablation" if name == "ladder" else name for name in options.names] or NAMES[:2]
 for name in names:
     if name not in NAMES:
         parser.error(f"there is no benchmark {name}; choose from {', '.join(NAMES)}")

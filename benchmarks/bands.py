@@ -8,7 +8,7 @@ import numpy as np
 import sentinel_cls
 from benchmarks.common import Table
 from benchmarks.eurosat import test_precision
-from sentinel_cls.storage import write_csv
+from sentinel_cls.runtime.files import write_csv
 
 
 def run(options: Namespace, scratch: Path) -> Table:

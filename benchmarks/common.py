@@ -14,10 +14,11 @@ from typing import Any
 
 import psutil
 
-from sentinel_cls import console
-from sentinel_cls.storage import write_csv
-from sentinel_cls.tracking import Tracker
-from sentinel_cls.workers import cores
+from sentinel_cls.runtime import console
+from sentinel_cls.runtime.console import log
+from sentinel_cls.runtime.files import write_csv
+from sentinel_cls.runtime.processes import cores
+from sentinel_cls.workspace.tracking import Tracker
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Table:
 
     def add(self, *row: object) -> None:
         self.rows.append(row)
-        console.say("  " + " | ".join(map(str, row)))
+        log.info("  " + " | ".join(map(str, row)))
 
     def publish(self, name: str, workdir: Path, scratch: Path) -> None:
         console.show(f"\n{self.title}\n{machine()}")

@@ -5,7 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from sentinel_cls.storage import write_csv
+from sentinel_cls import load
+from sentinel_cls.metrics.ranking import average_precision
+from sentinel_cls.runtime.files import write_csv
+from sentinel_cls.workspace.workspace import Workspace
 
 TASKS = ("Highway", "PermanentCrop", "River")
 # Positive and negative chips: 993, 249 and 1,500 in all, a fifth of them positive.
@@ -54,13 +57,8 @@ def read_task(folder: Path, split: str) -> list[tuple[Path, int]]:
 
 def test_precision(workdir: Path) -> float:
     """The latest model's test AP, without the rest of an evaluation."""
-    from sentinel_cls import load
-    from sentinel_cls.evaluate.findings import predict_rows
-    from sentinel_cls.ingest.shelf import cache_of
-    from sentinel_cls.runs import find_run
-    from sentinel_cls.scores import average_precision
 
-    run = find_run(workdir)
-    cache = cache_of(run)
+    run = Workspace(workdir).trained_run()
+    cache = Workspace(workdir).cache_of(run)
     rows = cache.indices("test")
-    return average_precision(cache.labels[rows], predict_rows(load(run.model), cache, rows))
+    return average_precision(cache.labels[rows], load(run.model).score_cache(cache, rows))

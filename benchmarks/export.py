@@ -8,8 +8,8 @@ import numpy as np
 import sentinel_cls
 from benchmarks.common import Table, command
 from benchmarks.eurosat import TASKS, make_task
-from sentinel_cls.export.comparison import seconds_per_call
-from sentinel_cls.ingest.cache import Cache
+from sentinel_cls.compression.comparison import seconds_per_call
+from sentinel_cls.dataset.cache import Cache
 
 
 def run(options: Namespace, scratch: Path) -> Table:

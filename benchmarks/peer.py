@@ -16,8 +16,8 @@ from torchvision import transforms
 
 from benchmarks.eurosat import read_task
 from benchmarks.plain import BATCH, Files
+from sentinel_cls.metrics.ranking import average_precision
 from sentinel_cls.model.weights import load_weights
-from sentinel_cls.scores import average_precision
 
 _FLIPS = [transforms.RandomHorizontalFlip(), transforms.RandomVerticalFlip()]
 

@@ -18,8 +18,8 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import models, transforms
 
 from benchmarks.eurosat import read_task
+from sentinel_cls.metrics.ranking import average_precision
 from sentinel_cls.model.weights import load_weights
-from sentinel_cls.scores import average_precision
 
 SIZE, BATCH, EPOCHS, RATE = 334, 32, 3, 1e-3
 AUGMENT = [

@@ -9,12 +9,12 @@ import rasterio
 
 import sentinel_cls
 from benchmarks.common import Table, command
-from sentinel_cls.imagery.bands import L2A
-from sentinel_cls.imagery.grid import Window
+from sentinel_cls.bands import L2A
+from sentinel_cls.dataset.inputs import DEMO_SCENE
+from sentinel_cls.geo.grid import Window
 from sentinel_cls.imagery.options import ReadOptions
 from sentinel_cls.imagery.scene import Scene
-from sentinel_cls.ingest.inputs import DEMO_SCENE
-from sentinel_cls.predict.scan import make_lattice
+from sentinel_cls.inference.scan import make_windows
 
 _SIDE, _STRIDE = 10_980, 32
 _FORMATS = {
@@ -37,12 +37,12 @@ def run(options: Namespace, scratch: Path) -> Table:
             for row in range(0, _SIDE, 128):
                 scene.read(Window(row, 0, min(128, _SIDE - row), _SIDE))
             reading = time.perf_counter() - started
-            lattice = make_lattice(scene, model, _STRIDE)
+            windows = make_windows(scene, model, _STRIDE)
             size = model.spec.chip_size
             batch = np.stack(
                 [scene.read(Window(600, size * i, size, size)) for i in range(model.batch_size)]
             )
-        chips = len(lattice.rows.starts) * len(lattice.columns.starts)
+        chips = len(windows.rows.starts) * len(windows.columns.starts)
         started = time.perf_counter()
         for _ in range(chips // len(batch)):
             model.backend(batch)

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.common import Table, command, python
 from benchmarks.eurosat import TASKS, make_task, test_precision
-from sentinel_cls import console
+from sentinel_cls.runtime.console import log
 
 _PLAIN_STEPS = 6
 _FAST = Path(__file__).parents[1] / "pipelines" / "fast.toml"
@@ -67,5 +67,5 @@ def _ours(
     seconds = sum(command(stage, workdir, *arguments).seconds for stage in ("ingest", "train"))
     score = test_precision(workdir)
     shutil.rmtree(workdir)
-    console.say(f"    {folder.name}, seed {seed}: {seconds:.1f} s, AP {score:.4f}")
+    log.info(f"    {folder.name}, seed {seed}: {seconds:.1f} s, AP {score:.4f}")
     return seconds, score

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.common import Table, command
 from benchmarks.eurosat import TASKS, make_task
-from sentinel_cls.storage import read_csv
+from sentinel_cls.runtime.files import read_csv
 
 
 def run(options: Namespace, scratch: Path) -> Table:

@@ -1,4 +1,4 @@
-from sentinel_cls.cli import main
+from sentinel_cls.cli.commands import main
 
 if __name__ == "__main__":
     main()

@@ -48,4 +48,4 @@ def some(items: Iterable[object], most: int = 8) -> str:
 
 def counted(count: int, noun: str) -> str:
     """Such as "1 chip" and "2,700 chips"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

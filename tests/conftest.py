@@ -15,8 +15,8 @@ from hypothesis import settings
 
 import sentinel_cls
 from sentinel_cls import cli
-from sentinel_cls.ingest.cache import Cache
-from sentinel_cls.tracking import Tracker
+from sentinel_cls.dataset.cache import Cache
+from sentinel_cls.workspace.tracking import Tracker
 from tests import make
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)

@@ -12,7 +12,7 @@ import rasterio
 from affine import Affine
 from rasterio.warp import transform_geom
 
-from sentinel_cls.imagery.bands import ESA
+from sentinel_cls.bands import ESA
 
 UTM = "EPSG:32632"
 EAST, NORTH = 500_000, 5_600_000
@@ -66,10 +66,12 @@ def chip(path, index, positive, bands=FOUR, shape=(16, 16)):
     return geotiff(path, numbers(bands, shape, index, positive), bands, spot)
 
 
-def class_folders(root, count=60, start=0):
+def class_folders(root, count=60, start=0, mislabelled=0):
+    """With `mislabelled`, one chip in that many looks like the other class: no score is 1."""
     for index in range(start, start + count):
         positive = index % 3 == 0
-        chip(root / ("yes" if positive else "no") / f"chip_{index}.tif", index, positive)
+        looks = positive != bool(mislabelled and index % mislabelled == 0)
+        chip(root / ("yes" if positive else "no") / f"chip_{index}.tif", index, looks)
     return root
 
 

@@ -13,22 +13,22 @@ import typer
 
 import sentinel_cls
 from sentinel_cls import cli
-from sentinel_cls.config import SECTIONS, SETTINGS
-from sentinel_cls.evaluate.compare import Comparison
-from sentinel_cls.export.comparison import Variant
-from sentinel_cls.ingest.inspection import ImageFacts, Inspection
-from sentinel_cls.predict.classifier import Classifier, Prediction
-from sentinel_cls.predict.maps import SceneMap
-from sentinel_cls.predict.review import ReviewResult
-from sentinel_cls.predict.stage import PredictResult
-from sentinel_cls.settings import to_toml
-from sentinel_cls.sweep.stage import Trial
-from sentinel_cls.train.profile import ProfileResult
+from sentinel_cls.compression.comparison import Variant
+from sentinel_cls.config.loading import to_toml
+from sentinel_cls.config.sections import SECTIONS, SETTINGS
+from sentinel_cls.inference.classifier import Classifier, Prediction
+from sentinel_cls.inference.maps import SceneMap
+from sentinel_cls.stages.compare import Comparison
+from sentinel_cls.stages.inspect import ImageFacts, Inspection
+from sentinel_cls.stages.predict import PredictResult
+from sentinel_cls.stages.profile import ProfileResult
+from sentinel_cls.stages.review import ReviewResult
+from sentinel_cls.sweep.study import Trial
 
 PAGE = Path("docs/settings.md")
 _INTRODUCTION = """# Settings
 
-<!-- Generated from sentinel_cls/config.py by `python -m tests.reference`. -->
+<!-- Generated from sentinel_cls/config/sections.py by `python -m tests.reference`. -->
 
 Give settings in a pipeline file (`PIPELINE=x.toml`, `--config x.toml`), or over it as pairs
 (`SET="train.epochs=3 train.lr=1e-3"`, `--set train.epochs=3`). Values are TOML, and a bare word is

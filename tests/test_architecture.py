@@ -1,6 +1,7 @@
-"""Imports follow the flow of the data, and heavy libraries load only where they work."""
+"""Stages stand on libraries, which stand on each other in one order. Heavy imports come late."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,11 @@ import sentinel_cls
 from tests import make
 
 ROOT = Path(sentinel_cls.__file__).parent
-FLOW = ["imagery", "ingest", "model", "train", "predict", "evaluate", "export", "sweep"]
+# Each imports only those before it. `predict` holds what MLflow serves.
+ORDER = """
+    errors bands runtime config geo imagery labels dataset metrics model workspace training
+    inference compression evaluation reporting predict stages sweep cli __main__
+""".split()  # noqa: SIM905
 
 
 def imports(file):
@@ -20,40 +25,51 @@ def imports(file):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("stage", FLOW)
-def test_no_stage_imports_a_later_one(stage):
-    later = tuple(f"sentinel_cls.{name}" for name in FLOW[FLOW.index(stage) + 1 :])
-    assert not [
-        (file.name, name)
-        for file in (ROOT / stage).glob("*.py")
-        for name in imports(file)
-        if name.startswith(later)
-    ]
-
-
-def test_only_tracking_talks_to_mlflow():
-    assert {
-        file.name
+def module_graph():
+    files = {
+        ".".join(file.relative_to(ROOT).with_suffix("").parts): file
         for file in ROOT.rglob("*.py")
-        for name in imports(file)
-        if name.startswith("mlflow")
-    } == {"tracking.py"}
+        if file.name != "__init__.py"
+    }
+    ours = {
+        module: [
+            name.removeprefix("sentinel_cls.")
+            for name in imports(file)
+            if name.startswith("sentinel_cls.")
+        ]
+        for module, file in files.items()
+    }
+    return {
+        module: {n for name in names for n in (name, name.rpartition(".")[0]) if n in files}
+        for module, names in ours.items()
+    }
+
+
+def test_imports_keep_the_order_and_form_no_circle():
+    graph = module_graph()
+    graphlib.TopologicalSorter(graph).prepare()
+    edges = [(a.split(".")[0], b.split(".")[0], a, b) for a in graph for b in graph[a]]
+    assert len(edges) > 300
+    assert not [(a, b) for x, y, a, b in edges if ORDER.index(y) > ORDER.index(x)]
+    assert not [(a, b) for x, y, a, b in edges if x == y == "stages"]
+
+
+def test_only_the_workspace_talks_to_mlflow():
+    users = {f for f in ROOT.rglob("*.py") for name in imports(f) if name.startswith("mlflow")}
+    assert {file.parent.name for file in users} == {"workspace"}
 
 
 @pytest.mark.parametrize(
     ("modules", "absent"),
     [
         ("cli", {"numpy", "pydantic", "torch"}),
-        ("ingest.building ingest.labels ingest.cutting ingest.inspection", {"torch", "mlflow"}),
-        ("train.stage train.loop train.prepare", {"rasterio", "mlflow"}),
+        ("dataset.building labels.chipping stages.inspect", {"torch", "mlflow"}),
+        ("stages.train training.loop training.prepare", {"rasterio", "mlflow"}),
     ],
 )
 def test_what_is_not_loaded(modules, absent):
-    code = (
-        "".join(f"import sentinel_cls.{name}\n" for name in modules.split())
-        + "import sys; print(*sys.modules)"
-    )
-    assert not absent & set(make.python(code).split())
+    code = "".join(f"import sentinel_cls.{name}\n" for name in modules.split())
+    assert not absent & set(make.python(code + "import sys; print(*sys.modules)").split())
 
 
 def test_no_library_calls_home():

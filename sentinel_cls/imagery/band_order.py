@@ -5,20 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sentinel_cls.bands import CIRRUS, ESA, EUROSAT, L2A, OTHER, RGB, band_name, repeated, spectral
 from sentinel_cls.errors import ImageryError, counted
-from sentinel_cls.imagery.bands import (
-    CIRRUS,
-    ESA,
-    EUROSAT,
-    L2A,
-    OTHER,
-    RGB,
-    band_name,
-    repeated,
-    spectral,
-)
 from sentinel_cls.imagery.notes import Note
-from sentinel_cls.imagery.options import Habit
+from sentinel_cls.imagery.options import DatasetDefaults
 
 Order = tuple[str, ...]
 
@@ -56,9 +46,9 @@ def choose_order(
     names: Sequence[str | None],
     sample: np.ndarray,
     given: Order | None,
-    habit: Habit | None,
+    defaults: DatasetDefaults | None,
 ) -> tuple[Order, list[Note]]:
-    """Name every layer. `given` is the user's word; `habit` is that of this file's fellows."""
+    """Name every layer. `given` is data.bands, and `defaults` come from the other files."""
     count = len(names)
     if order := named_order(names):
         notes = [Note("Bands are named in the file")]
@@ -70,17 +60,17 @@ def choose_order(
     stored = _levels(sample)
     levels = stored - 1000 if stored.min() >= 1000 else stored  # the offset may be in them
     # Bright ground also lies above 1000. In a set without the offset, that is what it is.
-    as_usual = stored if habit and not habit.offset else levels
-    usual = habit.order if habit else None
+    as_in_set = stored if defaults and not defaults.offset else levels
+    usual = defaults.order if defaults else None
     if given:
-        return _given_order(given, count, as_usual)
+        return _given_order(given, count, as_in_set)
     if count == 3 and sample.dtype == np.uint8 and not (usual and len(usual) == 3):
         return RGB, [Note("3 unnamed 8-bit bands: assumed red, green, blue")]
     if count == 13 and (order := _order_by_cirrus(levels)):
         place = order.index(CIRRUS) + 1
         return order, [Note(f"13 unnamed bands with cirrus at {place}: assumed {_KNOWN[order]}")]
     doubt = _contradiction(L2A, levels) if count == 12 else None
-    if usual and len(usual) == count and not _contradiction(usual, as_usual):
+    if usual and len(usual) == count and not _contradiction(usual, as_in_set):
         return usual, [_assumed(usual)]
     if count == 12 and not doubt:
         return L2A, [_assumed(L2A)]

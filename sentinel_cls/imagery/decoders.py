@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from sentinel_cls.errors import ImageryError
-from sentinel_cls.imagery.grid import Grid
+from sentinel_cls.geo.grid import Grid
 from sentinel_cls.imagery.rasters import (
     CHIP_PIXELS,
     Decoded,
@@ -37,8 +37,8 @@ def open_raster(location: str) -> Raster:
 
 def _has_sidecar(location: str) -> bool:
     stem, suffix = location.rpartition(".")[::2]
-    world = f"{stem}.{suffix[:1]}{suffix[-1:]}w"
-    return any(map(os.path.exists, (f"{location}.aux.xml", f"{location}.msk", world)))
+    world_file = f"{stem}.{suffix[:1]}{suffix[-1:]}w"
+    return any(map(os.path.exists, (f"{location}.aux.xml", f"{location}.msk", world_file)))
 
 
 def _with_gdal(location: str) -> Raster:

@@ -7,7 +7,7 @@ import numpy as np
 import rasterio
 from rasterio.enums import ColorInterp, MaskFlags
 
-from sentinel_cls.imagery.grid import Grid, Window
+from sentinel_cls.geo.grid import Grid, Window
 from sentinel_cls.imagery.rasters import (
     CHIP_PIXELS,
     Header,
@@ -19,6 +19,8 @@ from sentinel_cls.imagery.rasters import (
 
 
 class Windowed(Raster):
+    """A file that stays open, and is decoded a window at a time."""
+
     def __init__(self, location: str) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)

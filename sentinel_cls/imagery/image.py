@@ -9,15 +9,17 @@ import numpy as np
 from affine import Affine
 from rasterio.crs import CRS
 
-from sentinel_cls.imagery.bands import parse_bands
-from sentinel_cls.imagery.grid import Window
-from sentinel_cls.imagery.notes import Teller
+from sentinel_cls.bands import parse_bands
+from sentinel_cls.geo.grid import Window
+from sentinel_cls.imagery.notes import NoteLogger
 from sentinel_cls.imagery.options import ReadOptions
 from sentinel_cls.imagery.scene import Scene, cloud_share
 
 
 @dataclass(frozen=True)
 class Image:
+    """An image in memory, as `read` returns it."""
+
     reflectance: np.ndarray  # float32 (bands, height, width), NaN where there is no data
     bands: tuple[str, ...]  # always in ESA order
     crs: CRS | None
@@ -26,7 +28,7 @@ class Image:
     notes: tuple[str, ...]  # what was assumed, and why
 
 
-_teller = Teller()
+_notes = NoteLogger()
 
 
 def read(
@@ -44,7 +46,7 @@ def read(
     """
     order = parse_bands(bands, "bands") if bands else None
     with Scene(Path(path).expanduser(), ReadOptions(order, scale, offset)) as scene:
-        _teller.tell(path, scene.notes)
+        _notes.log(path, scene.notes)
         area, grid = Window(*window) if window else scene.grid.whole, scene.grid
         return Image(
             scene.read(area),

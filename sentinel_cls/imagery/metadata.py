@@ -10,9 +10,9 @@ from typing import Any
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
+from sentinel_cls.bands import ESA, OTHER, band_name
 from sentinel_cls.errors import ImageryError
 from sentinel_cls.imagery import radiometry
-from sentinel_cls.imagery.bands import ESA, OTHER, band_name
 from sentinel_cls.imagery.radiometry import Radiometry
 
 PRODUCT_XMLS = ("MTD_MSIL2A.xml", "MTD_MSIL1C.xml")
@@ -59,7 +59,7 @@ class Asset:
 
     path: Path
     names: tuple[str, ...]  # of its layers
-    claims: tuple[Radiometry | None, ...]  # likewise
+    declared: tuple[Radiometry | None, ...]  # likewise
 
 
 def stac_assets(item_path: Path) -> list[Asset] | None:
@@ -92,10 +92,10 @@ def _asset(path: Path, key: str, asset: dict[str, Any], properties: dict[str, An
         names = (band_name(key),)
     scalings = asset.get("raster:bands") or asset.get("bands") or [{}]
     scalings = scalings if len(scalings) == len(names) else scalings[:1] * len(names)
-    return Asset(path, names, tuple(_claim(asset | scaling, properties) for scaling in scalings))
+    return Asset(path, names, tuple(_declared(asset | scaling, properties) for scaling in scalings))
 
 
-def _claim(fields: dict[str, Any], properties: dict[str, Any]) -> Radiometry | None:
+def _declared(fields: dict[str, Any], properties: dict[str, Any]) -> Radiometry | None:
     gain = fields.get("scale", fields.get("raster:scale"))
     bias = fields.get("offset", fields.get("raster:offset"))
     # Earth Search advertises the offset even where it has taken it out of the pixels.

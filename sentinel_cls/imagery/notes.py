@@ -1,19 +1,22 @@
 """What the reader assumed or doubted. A note names no file, so that equal ones can be counted."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sentinel_cls import console
 from sentinel_cls.errors import counted, some
+from sentinel_cls.runtime.console import log
 
 
 class Note(NamedTuple):
+    """An assumption, or as a warning a doubt."""
+
     text: str
     warning: bool = False
 
-    def tell(self) -> None:
-        (console.warn if self.warning else console.say)(self.text)
+    def log(self) -> None:
+        log.log(logging.WARNING if self.warning else logging.INFO, self.text)
 
 
 def tally(files: Iterable[tuple[str, Iterable[Note]]]) -> list[Note]:
@@ -32,13 +35,13 @@ def tally(files: Iterable[tuple[str, Iterable[Note]]]) -> list[Note]:
 
 
 @dataclass
-class Teller:
-    """Tells each note once, for a stream of files whose end is not known."""
+class NoteLogger:
+    """Logs each note once, for a stream of files whose end is not known."""
 
-    told: set[Note] = field(default_factory=set)
+    logged: set[Note] = field(default_factory=set)
 
-    def tell(self, name: object, notes: Iterable[Note]) -> None:
+    def log(self, name: object, notes: Iterable[Note]) -> None:
         for note in notes:
-            if note not in self.told:
-                self.told.add(note)
-                Note(f"{name}: {note.text}", note.warning).tell()
+            if note not in self.logged:
+                self.logged.add(note)
+                Note(f"{name}: {note.text}", note.warning).log()

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sentinel_cls.imagery.bands import CIRRUS, RGB
+from sentinel_cls.bands import CIRRUS, RGB
 
 MAX_CHIP_SIDE = 4096
 
-# code = reflectance * STEPS - SHIFT. This holds every digital number exactly (-0.27 to 6.27),
+# quantised = reflectance * STEPS - SHIFT. This holds every digital number exactly (-0.27 to 6.27),
 # and is signed because torch has few operations on uint16.
 STEPS, SHIFT, NODATA = 10_000, 30_000, -32768
 
@@ -16,19 +16,21 @@ FALSE_COLOUR = ("B08", "B04", "B03")
 _HAZE = {"B02": 0.065, "B03": 0.04, "B04": 0.022}
 
 
-def encode(reflectance: np.ndarray) -> np.ndarray:
-    codes = reflectance * np.float32(STEPS)
-    np.rint(codes, out=codes)
-    codes -= SHIFT
-    if not NODATA < codes.min() <= codes.max() <= 32767:  # seldom, and also where there is NaN
-        np.clip(codes, NODATA + 1, 32767, out=codes)
-        np.fmax(codes, NODATA, out=codes)  # replaces NaN
-    return codes.astype(np.int16)
+def quantise(reflectance: np.ndarray) -> np.ndarray:
+    quantised = reflectance * np.float32(STEPS)
+    np.rint(quantised, out=quantised)
+    quantised -= SHIFT
+    if (
+        not NODATA < quantised.min() <= quantised.max() <= 32767
+    ):  # seldom, and also where there is NaN
+        np.clip(quantised, NODATA + 1, 32767, out=quantised)
+        np.fmax(quantised, NODATA, out=quantised)  # replaces NaN
+    return quantised.astype(np.int16)
 
 
-def decode(codes: np.ndarray) -> np.ndarray:
-    reflectance = (codes.astype(np.float32) + SHIFT) / np.float32(STEPS)
-    reflectance[codes == NODATA] = np.nan
+def dequantise(quantised: np.ndarray) -> np.ndarray:
+    reflectance = (quantised.astype(np.float32) + SHIFT) / np.float32(STEPS)
+    reflectance[quantised == NODATA] = np.nan
     return reflectance
 
 

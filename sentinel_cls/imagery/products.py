@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path, PurePath, PurePosixPath
 
+from sentinel_cls.bands import OTHER, SCL, band_name, find_band, spectral
 from sentinel_cls.errors import ImageryError, some
 from sentinel_cls.imagery import metadata
-from sentinel_cls.imagery.bands import OTHER, SCL, band_name, find_band, spectral
 from sentinel_cls.imagery.metadata import Asset
 from sentinel_cls.imagery.radiometry import Radiometry
-from sentinel_cls.storage import OUTPUT_MARKER
+from sentinel_cls.runtime.files import OUTPUT_MARKER
 
 IMAGE_SUFFIXES = (".tif", ".tiff", ".gtiff", ".jp2", ".j2k", ".jpx", ".jpg", ".jpeg", ".png")
 SIDECARS = (".xml", ".json", ".tfw", ".jgw", ".pgw", ".j2w", ".msk")
@@ -42,6 +42,8 @@ class Member:
 
 @dataclass(frozen=True)
 class Product:
+    """The files of one image, and each band's scaling from its product XML."""
+
     members: list[Member]
     xml: dict[str, Radiometry] = field(default_factory=dict)
 

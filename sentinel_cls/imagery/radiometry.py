@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from sentinel_cls.imagery.bands import CIRRUS, RGB
+from sentinel_cls.bands import CIRRUS, RGB
 from sentinel_cls.imagery.notes import Note
 
 DN_SCALE = 10_000.0
@@ -23,14 +23,22 @@ SETTING, XML, STAC, TAGS, NAME, VALUES = (
     "the product's name",
     "the range of values",
 )
-REFUTED = "the values, against the metadata"
+REJECTED = "the values, against the metadata"
 
 
 @dataclass(frozen=True)
 class Radiometry:
+    """A scale and an offset, and where they were found."""
+
     scale: float
     offset: float
     evidence: str
+
+    def __repr__(self) -> str:
+        """Hashed into stored keys, so the text must stay whatever the fields are called."""
+        return (
+            f"Radiometry(scale={self.scale!r}, offset={self.offset!r}, evidence={self.evidence!r})"
+        )
 
     def __str__(self) -> str:
         value = f"(value {'-' if self.offset < 0 else '+'} {abs(self.offset):g})"
@@ -105,44 +113,46 @@ def to_reflectance(
 
 
 def detect(
-    claim: Radiometry | None,
+    declared: Radiometry | None,
     sample: Mapping[str, np.ndarray],
     dtype: np.dtype,
-    usual_offset: float,
-    usually_refuted: bool,
+    default_offset: float,
+    rejected_in_set: bool,
 ) -> tuple[Radiometry, list[Note]]:
-    """Weigh what the metadata claims against sampled raw values (NaN where there is no data)."""
+    """Weigh what the metadata declares against sampled raw values (NaN where there is no data)."""
     if dtype == np.uint8:
-        return _eight_bit(claim, tuple(sample))
+        return _eight_bit(declared, tuple(sample))
     values = np.concatenate(list(sample.values()))
     values = values[~np.isnan(values)]
     if dtype.kind == "f" and values.size and np.mean(values < 10) > 0.99:
         # Already reflectance, whatever the product it was made from says.
-        if claim and claim.evidence == TAGS and claim.scale < 10:
-            return claim, []
+        if declared and declared.evidence == TAGS and declared.scale < 10:
+            return declared, []
         return Radiometry(1.0, 0.0, VALUES), _doubt_offset(sample, DN_SCALE)
-    if claim is None or (claim.scale == SATURATED and dtype != np.uint16):
-        return _from_values(sample, values, usual_offset)
-    if claim.offset < 0 and claim.evidence != XML:
-        dark = goes_negative(sample, claim)
-        if dark or (usually_refuted and not _holds_offset(sample)):
+    if declared is None or (declared.scale == SATURATED and dtype != np.uint16):
+        return _from_values(sample, values, default_offset)
+    if declared.offset < 0 and declared.evidence != XML:
+        dark = goes_negative(sample, declared)
+        if dark or (rejected_in_set and not _holds_offset(sample)):
             whose = "the pixels" if dark else "others of its set"
             text = (
-                f"{claim.evidence} gives an offset of {claim.offset:g}, but {whose} are too dark "
-                "to hold it: taken as already removed. Set data.offset to overrule"
+                f"{declared.evidence} gives an offset of {declared.offset:g}, but {whose} are too "
+                "dark to hold it: taken as already removed. Set data.offset to overrule"
             )
-            return Radiometry(claim.scale, 0.0, REFUTED), [Note(text, True)]
-    if claim.offset == 0 and claim.scale == DN_SCALE and claim.evidence != XML:
-        if claim.evidence == TAGS and _holds_offset(sample):
+            return Radiometry(declared.scale, 0.0, REJECTED), [Note(text, True)]
+    if declared.offset == 0 and declared.scale == DN_SCALE and declared.evidence != XML:
+        if declared.evidence == TAGS and _holds_offset(sample):
             return Radiometry(DN_SCALE, BASELINE_OFFSET, VALUES), []  # a scale tag, and no more
-        return claim, _doubt_offset(sample, 1)
-    return claim, []
+        return declared, _doubt_offset(sample, 1)
+    return declared, []
 
 
-def _eight_bit(claim: Radiometry | None, bands: tuple[str, ...]) -> tuple[Radiometry, list[Note]]:
-    if claim and claim.evidence == TAGS and claim.scale < DN_SCALE:
-        return claim, []
-    if claim and claim.scale == SATURATED:
+def _eight_bit(
+    declared: Radiometry | None, bands: tuple[str, ...]
+) -> tuple[Radiometry, list[Note]]:
+    if declared and declared.evidence == TAGS and declared.scale < DN_SCALE:
+        return declared, []
+    if declared and declared.scale == SATURATED:
         return Radiometry(255.0, 0.0, NAME), []
     if set(bands) != set(RGB):
         return Radiometry(255.0, 0.0, VALUES), []
@@ -151,15 +161,15 @@ def _eight_bit(claim: Radiometry | None, bands: tuple[str, ...]) -> tuple[Radiom
 
 
 def _from_values(
-    sample: Mapping[str, np.ndarray], values: np.ndarray, usual_offset: float
+    sample: Mapping[str, np.ndarray], values: np.ndarray, default_offset: float
 ) -> tuple[Radiometry, list[Note]]:
     plain, shifted = (Radiometry(DN_SCALE, offset, VALUES) for offset in (0.0, BASELINE_OFFSET))
     if not values.size:
-        return (shifted if usual_offset == BASELINE_OFFSET else plain), []
+        return (shifted if default_offset == BASELINE_OFFSET else plain), []
     # Dark water dips a little under 1000 with the offset in; without it, far under.
     if values.min() <= 700 and np.count_nonzero(values < 950) > 0.01 * values.size:
         return plain, []
-    if _holds_offset(sample) or usual_offset == BASELINE_OFFSET:
+    if _holds_offset(sample) or default_offset == BASELINE_OFFSET:
         return shifted, []
     text = (
         "Hardly a pixel is darker than 0.07, and no metadata tells whether the +1000 offset is "

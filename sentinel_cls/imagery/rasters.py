@@ -1,14 +1,16 @@
-"""One image file: its header now, its raw pixels on request."""
+"""One image file: its header now, its raw pixels on request, and its place in a scene."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from affine import Affine
 
 from sentinel_cls.errors import ImageryError
-from sentinel_cls.imagery.grid import Grid, Window
+from sentinel_cls.geo.grid import Grid, Window
 from sentinel_cls.imagery.radiometry import valid_pixels
 
 MAX_LAYERS = 64
@@ -21,6 +23,8 @@ _LARGEST_SEARCHED = 2**27  # pixels: a whole tile
 
 @dataclass(frozen=True)
 class Header:
+    """What a file says of itself. Gains and biases are by layer."""
+
     grid: Grid
     dtype: np.dtype
     names: tuple[str | None, ...]
@@ -31,6 +35,8 @@ class Header:
 
 
 class Raster(ABC):
+    """An open file, whichever decoder reads it."""
+
     header: Header
 
     @abstractmethod
@@ -71,7 +77,7 @@ def sample_with_data(raster: Raster) -> tuple[np.ndarray, np.ndarray]:
         strip = raster.read(range(len(sample)), Window(top, 0, min(step, height - top), width))
         found = strip[:, valid_pixels(strip, header.nodata).any(axis=0)]
         if found.size:
-            sample = found[:, None, :: -(-found.shape[1] // _SAMPLE_SIDE**2)]
+            sample = found[:, None, :: math.ceil(found.shape[1] / _SAMPLE_SIDE**2)]
             break
     return sample, valid_pixels(sample, header.nodata)
 
@@ -82,7 +88,7 @@ def check_size(
     piece = max((rows * columns for rows, columns in pieces), default=0) * count * dtype.itemsize
     if not 0 < count <= MAX_LAYERS or max(height, width) > MAX_SCENE_SIDE:
         raise ImageryError(
-            f"its header claims {count} layers of {width} x {height} px. The limits are "
+            f"its header gives {count} layers of {width} x {height} px. The limits are "
             f"{MAX_LAYERS} layers and {MAX_SCENE_SIDE:,} px a side: split it, or export it again."
         )
     if piece > MAX_DECODED_BYTES:
@@ -104,3 +110,42 @@ def layer_names(descriptions: Sequence[str | None], tags: dict[str, str]) -> tup
     listed = re.findall(r"[\w.]+", tags.get("long_name") or tags.get("band_names") or "")
     use_list = not any(descriptions) and len(listed) == len(descriptions)
     return tuple(listed if use_list else descriptions)
+
+
+class Placement:
+    """Which pixel of a file lies under the centre of each pixel of a window on the scene's grid.
+
+    Nearest-pixel lookup keeps nodata sharp, and makes a window equal to that part of the whole.
+    """
+
+    def __init__(self, scene: Grid, file: Grid, window: Window) -> None:
+        self.window, self.lookup = window, None
+        inside = (
+            min(window.row, window.column) >= 0
+            and window.row + window.height <= scene.height
+            and window.column + window.width <= scene.width
+        )
+        if inside and (file is scene or file == scene):
+            return
+        if scene.transform and file.transform:
+            to_file = ~file.transform * scene.transform
+        else:
+            to_file = Affine.scale(file.width / scene.width, file.height / scene.height)
+        if abs(to_file.b) + abs(to_file.d) > 1e-6:
+            raise ImageryError("its band files are rotated against each other. Reproject them.")
+        rows = (np.arange(window.height) + window.row + 0.5) * to_file.e + to_file.f
+        columns = (np.arange(window.width) + window.column + 0.5) * to_file.a + to_file.c
+        self.outside = (rows < 0) | (rows >= file.height), (columns < 0) | (columns >= file.width)
+        rows = rows.clip(0, file.height - 1).astype(int)
+        columns = columns.clip(0, file.width - 1).astype(int)
+        top, left = int(rows.min()), int(columns.min())
+        self.window = Window(top, left, int(rows.max()) - top + 1, int(columns.max()) - left + 1)
+        self.lookup = rows - top, columns - left
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        if self.lookup is None:
+            return values
+        values = values.take(self.lookup[1], axis=2).take(self.lookup[0], axis=1)
+        values[:, self.outside[0]] = np.nan
+        values[:, :, self.outside[1]] = np.nan
+        return values

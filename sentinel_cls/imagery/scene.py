@@ -8,18 +8,17 @@ from typing import Self
 
 import numpy as np
 
+from sentinel_cls.bands import OTHER, SCL, band_name, spectral
 from sentinel_cls.errors import ImageryError
+from sentinel_cls.geo.grid import Grid, Window, side_by_side
 from sentinel_cls.imagery import pixels, radiometry
 from sentinel_cls.imagery.band_order import choose_order, named_order
-from sentinel_cls.imagery.bands import OTHER, SCL, band_name, spectral
 from sentinel_cls.imagery.decoders import open_raster
-from sentinel_cls.imagery.grid import Grid, Window, side_by_side
 from sentinel_cls.imagery.notes import Note
-from sentinel_cls.imagery.options import Habit, ReadOptions
-from sentinel_cls.imagery.placement import Placement
+from sentinel_cls.imagery.options import DatasetDefaults, ReadOptions
 from sentinel_cls.imagery.products import Member, locate
 from sentinel_cls.imagery.radiometry import Radiometry
-from sentinel_cls.imagery.rasters import Raster, sample_with_data
+from sentinel_cls.imagery.rasters import Placement, Raster, sample_with_data
 
 MAX_READ_BYTES = 8 * 2**30
 _CLOUD_CLASSES = (3, 8, 9, 10)  # shadow, cloud, dense cloud, cirrus
@@ -119,7 +118,7 @@ class Scene:
         raster = layers[0].raster
         source = Placement(self.grid, raster.header.grid, window)
         raw = raster.read([layer.index for layer in layers], source.window)
-        scaling = [self._scaling[band] for band in bands]
+        scaling = [self.scaling[band] for band in bands]
         return source.spread(radiometry.to_reflectance(raw, scaling, raster.header.nodata))
 
     def _open(
@@ -140,7 +139,7 @@ class Scene:
             if member.band:
                 order: tuple[str, ...] = (member.band,)
             else:
-                order, self.notes = choose_order(names, sample, options.bands, options.usual)
+                order, self.notes = choose_order(names, sample, options.bands, options.defaults)
                 unnamed = None if named_order(names) else order
             values = np.where(valid, sample, np.float32("nan")).reshape(len(sample), -1)
             for index, band in enumerate(order):
@@ -164,23 +163,25 @@ class Scene:
         unnamed: tuple[str, ...] | None,
         options: ReadOptions,
     ) -> None:
-        """Settle scale and offset, together for the bands about which the same is claimed."""
+        """Settle scale and offset, together for the bands for which the same is declared."""
         groups: dict[tuple[Radiometry | None, np.dtype], dict[str, np.ndarray]] = {}
-        claims: dict[Raster, list[Radiometry | None]] = {}
+        by_layer: dict[Raster, list[Radiometry | None]] = {}
         for band in self.bands:
             layer = self._layers[band]
-            if layer.raster not in claims:
-                claims[layer.raster] = _claims(layer.member, layer.raster)
-            claim = xml.get(band) or claims[layer.raster][layer.index]
-            groups.setdefault((claim, layer.raster.header.dtype), {})[band] = samples[band]
-        self._scaling: dict[str, Radiometry] = {}
-        for (claim, dtype), sample in groups.items():
+            if layer.raster not in by_layer:
+                by_layer[layer.raster] = _declared_by_layer(layer.member, layer.raster)
+            declared = xml.get(band) or by_layer[layer.raster][layer.index]
+            groups.setdefault((declared, layer.raster.header.dtype), {})[band] = samples[band]
+        self.scaling: dict[str, Radiometry] = {}
+        for (declared, dtype), sample in groups.items():
             sample = _same_length(sample)
-            scaling, found, notes = options.settle(claim, sample, dtype)
-            self._scaling |= dict.fromkeys(sample, scaling)
+            scaling, found, notes = options.settle(declared, sample, dtype)
+            self.scaling |= dict.fromkeys(sample, scaling)
             self.notes += [Note(f"Reflectance = {scaling}, from {scaling.evidence}"), *notes]
-            refuted = scaling.evidence == radiometry.REFUTED
-            self.habit = Habit(unnamed, dtype.name, found, scaling.scale, scaling.offset, refuted)
+            offset_rejected = scaling.evidence == radiometry.REJECTED
+            self.defaults = DatasetDefaults(
+                unnamed, dtype.name, found, scaling.scale, scaling.offset, offset_rejected
+            )
 
 
 def _same_length(sample: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -202,22 +203,22 @@ def _best_names(member: Member, names: tuple[str | None, ...]) -> tuple[str | No
     return (band_name(member.path.stem),) if len(names) == 1 else names
 
 
-def _claims(member: Member, raster: Raster) -> list[Radiometry | None]:
+def _declared_by_layer(member: Member, raster: Raster) -> list[Radiometry | None]:
     """The best evidence short of product XML, for each layer of a file."""
     header = raster.header
     count = len(header.names)
-    by_item = member.asset.claims if member.asset else (None,)
+    by_item = member.asset.declared if member.asset else (None,)
     by_name = radiometry.from_name(member.path)
     if not (member.asset or header.gains or header.biases):
         return [radiometry.from_tags(1, 0, header.tags) or by_name] * count
-    claims = []
+    by_layer = []
     for index in range(count):
         gain, bias = header.gains.get(index, 1.0), header.biases.get(index, 0.0)
         by_tags = radiometry.from_tags(gain, bias, header.tags)
         if by_tags and by_name and not by_tags.offset and by_tags.scale == by_name.scale:
             by_tags = by_name if gain != 1 else by_tags  # a lone scale tag tells no offset
-        claims.append(by_item[index if len(by_item) == count else 0] or by_tags or by_name)
-    return claims
+        by_layer.append(by_item[index if len(by_item) == count else 0] or by_tags or by_name)
+    return by_layer
 
 
 def _pixel_area(grid: Grid) -> float:

@@ -13,7 +13,7 @@ import tifffile
 from affine import Affine
 
 from sentinel_cls.errors import ImageryError
-from sentinel_cls.imagery.grid import Grid
+from sentinel_cls.geo.grid import Grid
 from sentinel_cls.imagery.rasters import (
     CHIP_PIXELS,
     Decoded,
@@ -33,7 +33,7 @@ _PLACING = (_PIXEL_SIZE, _TIE_POINT, _GEO_KEYS)
 
 
 @dataclass(frozen=True)
-class _Mould:
+class _Template:
     """The layout of an uncompressed chip. The chips of one export differ only in their pixels and
     their place, and parsing the same tags again would be half the work of reading each."""
 
@@ -45,7 +45,7 @@ class _Mould:
     header: Header
 
     @classmethod
-    def of(cls, file: BinaryIO, page: tifffile.TiffPage, header: Header) -> "_Mould":
+    def of(cls, file: BinaryIO, page: tifffile.TiffPage, header: Header) -> "_Template":
         order, tags = page.parent.byteorder, page.tags
         file.seek(0)
         start = np.frombuffer(file.read(page.dataoffsets[0]), np.uint8)
@@ -58,7 +58,7 @@ class _Mould:
         ]
         return cls(start, fixed, placing, header.dtype.newbyteorder(order), page.shaped, header)
 
-    def cast(self, file: BinaryIO) -> Raster | None:
+    def decode(self, file: BinaryIO) -> Raster | None:
         start = file.read(len(self.start))
         if (
             len(start) < len(self.start)
@@ -75,14 +75,14 @@ class _Mould:
         return Decoded(replace(self.header, grid=grid), _layers(pixels)) if grid else None
 
 
-_moulds: dict[int, _Mould] = {}  # by the size of the file
+_templates: dict[int, _Template] = {}  # by the size of the file
 
 
 def decode_tiff(file: BinaryIO) -> Raster | None:
     """Plain arrays, which GDAL misreads, and simple GeoTIFF chips, where it is far slower."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
-    if (mould := _moulds.get(size)) and (raster := mould.cast(file)):
+    if (template := _templates.get(size)) and (raster := template.decode(file)):
         return raster
     file.seek(0)
     with tifffile.TiffFile(file) as tiff:
@@ -94,9 +94,9 @@ def decode_tiff(file: BinaryIO) -> Raster | None:
             return None
         # With the pixels as they are at the very end, every tag lies before them.
         if page.is_final and page.dataoffsets[0] + page.nbytes == size:
-            if len(_moulds) > 32:
-                _moulds.clear()
-            _moulds[size] = _Mould.of(file, page, header)
+            if len(_templates) > 32:
+                _templates.clear()
+            _templates[size] = _Template.of(file, page, header)
         return Decoded(header, _layers(page.asarray(squeeze=False, maxworkers=1)))
 
 

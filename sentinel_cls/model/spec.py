@@ -8,16 +8,20 @@ import numpy as np
 import xxhash
 from pydantic import BaseModel
 
+from sentinel_cls.config.sections import EvaluateConfig
 from sentinel_cls.errors import StoreError
-from sentinel_cls.imagery.options import Habit
-from sentinel_cls.ingest.classes import task_name
-from sentinel_cls.storage import parse_stored
+from sentinel_cls.imagery.options import DatasetDefaults
+from sentinel_cls.labels.classes import task_name
+from sentinel_cls.metrics.decision import choose_threshold, sigmoid
+from sentinel_cls.runtime.files import parse_stored, stored_as
 
 FORMAT = 1
 METADATA_KEY = "sentinel_cls"
 
 
-class ModelSpec(BaseModel, frozen=True):
+class ModelSpec(BaseModel, frozen=True, **stored_as(defaults="habit")):
+    """What a model takes, how its logits become decisions, and where it came from."""
+
     format: int = FORMAT
     variant: str = "trained"
     bands: tuple[str, ...]
@@ -30,7 +34,7 @@ class ModelSpec(BaseModel, frozen=True):
     # For each band, the lowest and the highest mean of a training chip.
     darkest: tuple[float, ...]
     brightest: tuple[float, ...]
-    habit: Habit | None
+    defaults: DatasetDefaults | None
     positive: tuple[str, ...]
     slope: float = 1.0  # probability = sigmoid(slope * logit + intercept)
     intercept: float = 0.0
@@ -66,12 +70,17 @@ class ModelSpec(BaseModel, frozen=True):
     def task(self) -> str:
         return task_name(self.positive)
 
+    def with_goal(
+        self, labels: np.ndarray, probabilities: np.ndarray, goal: EvaluateConfig
+    ) -> Self:
+        """With the threshold for `goal` on validation chips. The same spec if it decides alike."""
+        threshold = choose_threshold(labels, probabilities, goal)
+        if np.array_equal(probabilities >= threshold, probabilities >= self.threshold):
+            return self
+        return self.model_copy(update={"threshold": threshold})
+
     def probability(self, logits: np.ndarray) -> np.ndarray:
         return sigmoid(self.slope * logits.astype(float) + self.intercept)
-
-
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return np.exp(-np.logaddexp(0, -logits))
 
 
 def is_safetensors(path: Path) -> bool:

@@ -1,8 +1,8 @@
-"""Initial weights: fetched, checked, grown from a ResNet18, and fitted to the bands in use."""
+"""Pretrained weights: found, fetched and checked, with the bands that they were trained on."""
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,25 +10,32 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
-from torch import Tensor
-from torchvision.models import resnet34
 
-from sentinel_cls import console
-from sentinel_cls.errors import ConfigError, some
-from sentinel_cls.imagery.bands import ESA, L2A, RGB
-from sentinel_cls.model.network import STAGES
+from sentinel_cls.bands import ESA, L2A, RGB
+from sentinel_cls.errors import ConfigError
+from sentinel_cls.model.backbone import (
+    ARCHITECTURES,
+    STEM_WEIGHT,
+    State,
+    find_in_checkpoint,
+    grown,
+    random_state,
+)
 from sentinel_cls.model.spec import is_safetensors
+from sentinel_cls.runtime.console import log
 
 DEFAULT = "timm/resnet34.a1_in1k"
 FALLBACK = "timm/resnet18.a1_in1k"
 RANDOM = "random"
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
 
-State = dict[str, Tensor]
+_HUB_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
 class Pretrained:
+    """A backbone's tensors, and what they expect."""
+
     state: State  # of a whole ResNet34, without its head
     bands: tuple[str, ...]  # what its first convolution was trained on
     name: str
@@ -37,8 +44,7 @@ class Pretrained:
 
 def load_weights(name: str | None) -> Pretrained:
     if name == RANDOM:
-        state = resnet34(zero_init_residual=True).state_dict()
-        return Pretrained({k: v for k, v in state.items() if not k.startswith("fc.")}, RGB, RANDOM)
+        return Pretrained(random_state("resnet34"), RGB, RANDOM)
     if name:
         return _read(_locate(name), name)
     try:
@@ -48,7 +54,7 @@ def load_weights(name: str | None) -> Pretrained:
             name, path = FALLBACK, _locate(FALLBACK)
         except ConfigError:
             raise error from None
-        console.say(f"{DEFAULT} is not available: growing it from {FALLBACK} instead")
+        log.info(f"{DEFAULT} is not available: growing it from {FALLBACK} instead")
     return _read(path, name)
 
 
@@ -68,7 +74,7 @@ def _locate(name: str) -> Path:
 def _from_hub(repository: str, files: list[str]) -> Path:
     """The first of `files` that it has. The network is used only if none is on disk."""
     import huggingface_hub as hub
-    from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
+    from huggingface_hub.errors import RemoteEntryNotFoundError
 
     for file in files:
         if isinstance(cached := hub.try_to_load_from_cache(repository, file), str):
@@ -76,10 +82,7 @@ def _from_hub(repository: str, files: list[str]) -> Path:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     for file in files:
         try:
-            # The download would try for half a minute to reach a hub that is not there.
-            with suppress(HfHubHTTPError):
-                url = hub.hf_hub_url(repository, file)
-                hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+            _require_hub(hub.hf_hub_url(repository, file))
             return Path(hub.hf_hub_download(repository, file))
         except Exception as error:  # the hub's client raises its own errors and its transport's
             cause = str(error.__cause__ or error).strip().splitlines()[0]
@@ -89,6 +92,21 @@ def _from_hub(repository: str, files: list[str]) -> Path:
         f"model.weights: cannot get {repository} from the Hugging Face hub ({cause}). Check the "
         "name and the connection, or set model.weights to a local file."
     )
+
+
+def _require_hub(url: str) -> None:
+    """Raise if the hub does not answer at all: the download would try for half a minute."""
+    import huggingface_hub as hub
+
+    for attempt in range(1, _HUB_ATTEMPTS + 1):
+        try:
+            with suppress(hub.errors.HfHubHTTPError):
+                hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+            return
+        except Exception:  # its transport's errors, such as a reset connection
+            if attempt == _HUB_ATTEMPTS or hub.constants.HF_HUB_OFFLINE:
+                raise
+            time.sleep(0.2 * attempt)
 
 
 def _read(path: Path, name: str) -> Pretrained:
@@ -101,25 +119,21 @@ def _read(path: Path, name: str) -> Pretrained:
         else:
             found = torch.load(path, map_location="cpu", weights_only=True)
             found = found.get("state_dict", found.get("model", found))
-        stem = min((key for key in found if key.endswith("conv1.weight")), key=len)
+        state, architecture = find_in_checkpoint(found)
     except Exception as error:  # torch raises all sorts for a file that is not its own
         raise ConfigError(
-            f"model.weights: {name} holds no ResNet weights that can be read without running "
-            "its code. Use a safetensors file, or a state dict saved by torch.save."
+            f"model.weights: {name} holds no {' or '.join(ARCHITECTURES)} in torchvision's layout "
+            "that can be read without running its code. Use a safetensors file, or a state dict "
+            "saved by torch.save."
         ) from error
-    prefix = stem.removesuffix("conv1.weight")
-    state = {
-        key.removeprefix(prefix): value for key, value in found.items() if key.startswith(prefix)
-    }
-    grown = "layer1.2.conv1.weight" not in state
-    channels = state["conv1.weight"].shape[1]
+    channels = state[STEM_WEIGHT].shape[1]
     bands = (
         tuple(metadata["bands"].split(",")) if "bands" in metadata else _stem_bands(channels, name)
     )
     return Pretrained(
-        _as_resnet34(state, name),
+        grown(state, "resnet34"),
         bands,
-        name + " grown to ResNet34" * grown,
+        name if architecture == "resnet34" else f"{name} grown to ResNet34",
         channels == 3 and "bands" not in metadata,
     )
 
@@ -132,74 +146,5 @@ def _stem_bands(channels: int, name: str) -> tuple[str, ...]:
             "Use weights for RGB, for the 12 bands of L2A, or for all 13."
         )
     if channels > 3:
-        console.say(f"{name} takes {channels} bands: assumed {' '.join(known[channels])}")
+        log.info(f"{name} takes {channels} bands: assumed {' '.join(known[channels])}")
     return known[channels]
-
-
-def _as_resnet34(state: Mapping[str, Tensor], name: str) -> State:
-    """Check the weights against torchvision's, and grow a ResNet18 without changing its output."""
-    with torch.device("meta"):
-        wanted = resnet34().state_dict()
-    whole, wrong = {}, [key for key in state if key.startswith("layer") and key not in wanted]
-    is_resnet18 = not any(re.match(r"layer\d\.[2-9]", key) for key in state)
-    for key, like in wanted.items():
-        extra = is_resnet18 and re.match(r"layer\d\.[2-9]", key)
-        source = re.sub(r"^(layer\d)\.\d", r"\1.1", key) if extra else key
-        if key.endswith("num_batches_tracked"):
-            whole[key] = torch.tensor(0)
-        elif key.startswith("fc."):
-            continue
-        elif source not in state or (key != "conv1.weight" and state[source].shape != like.shape):
-            wrong.append(key)
-        else:
-            # An added block starts as the identity; its neighbour's filters give it a head start.
-            silent = extra and key.endswith(("bn2.weight", "bn2.bias"))
-            whole[key] = torch.zeros(like.shape) if silent else state[source].float().clone()
-    if wrong:
-        raise ConfigError(
-            f"model.weights: {name} is no ResNet34 or ResNet18 in torchvision's layout; these "
-            f"tensors are missing or differ: {some(wrong, 3)}. Use weights of one of those two."
-        )
-    return whole
-
-
-def initial_state(pretrained: Pretrained, bands: Sequence[str], stages: int) -> State:
-    """Weights for these bands and stages, with a head that says nothing yet."""
-    dropped = STAGES[stages:]
-    state = {key: value for key, value in pretrained.state.items() if not key.startswith(dropped)}
-    width = len(state[f"{STAGES[stages - 1]}.0.bn2.weight"])
-    return state | {
-        "conv1.weight": _stem(state["conv1.weight"], pretrained.bands, bands),
-        "fc.weight": torch.zeros(1, width),
-        "fc.bias": torch.zeros(1),
-    }
-
-
-def silence_last_stage(state: State) -> State:
-    """Start the fourth stage as a plain projection of the third.
-
-    Its ImageNet features are dog breeds and car parts, and on small chips they do more harm than
-    good. Its filters stay, and return as far as training finds a use for them.
-    """
-    silent = [key for key in state if re.fullmatch(r"layer4\.\d\.bn2\.(weight|bias)", key)]
-    shortcut = {
-        "layer4.0.downsample.1.weight": torch.ones(512),
-        "layer4.0.downsample.1.bias": torch.zeros(512),
-    }
-    return state | {key: torch.zeros(512) for key in silent} | (shortcut if silent else {})
-
-
-def _stem(filters: Tensor, trained_on: Sequence[str], bands: Sequence[str]) -> Tensor:
-    """Each band gets the filters of its name, and a new band starts silent.
-
-    Filters whose band is absent go to a stand-in, so that the layers above see what they expect.
-    """
-    stem = filters.new_zeros(len(filters), len(bands), *filters.shape[2:])
-    unused = [band for band in bands if band not in trained_on]
-    for place, band in enumerate(trained_on):
-        if band not in bands:
-            wavelength = ESA.index(band)
-            band = min(unused or bands, key=lambda other: abs(ESA.index(other) - wavelength))
-            unused = [other for other in unused if other != band]
-        stem[:, bands.index(band)] += filters[:, place]
-    return stem

@@ -1,1 +1,1 @@
-"""Prediction for chips and scenes. Imports torch only for a torch model."""
+"""Holds `serving`, which logged MLflow models name by this path."""

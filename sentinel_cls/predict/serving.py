@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from sentinel_cls.errors import ImageryError
-from sentinel_cls.predict.classifier import Classifier
-from sentinel_cls.predict.loading import load
+from sentinel_cls.inference.classifier import Classifier
+from sentinel_cls.inference.loading import load
 
 
 class _Served:

@@ -1,77 +1,42 @@
-"""The settings that a sweep tries: a whole grid, or Optuna's suggestions."""
+"""The settings that a sweep may try, checked before the first trial."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
-from sentinel_cls.config import SECTIONS, Config
+from optuna import distributions
+
+from sentinel_cls.config.loading import check_known, given, with_settings
+from sentinel_cls.config.sections import SECTIONS, Config
 from sentinel_cls.errors import ConfigError
-from sentinel_cls.settings import check_known, with_settings
 
 Settings = dict[str, Any]
 _DEFAULT = {"train.lr": [1e-3, 3e-3, 1e-2]}
 
 
 class Space:
+    """sweep.space as Optuna's distributions. A list goes by position: Optuna takes no lists."""
+
     def __init__(self, config: Config) -> None:
-        self._seed, self._searching = config.train.seed, config.sweep.trials is not None
         self.choices = _flat(config.sweep.space) or ({} if config.sweep.folds else _DEFAULT)
-        for key, choice in self.choices.items():
-            self._check(key, choice, config)
-        self._grid = [] if self._searching else list(product(*self.choices.values()))
-        self.trials = config.sweep.trials or len(self._grid)
+        self.distributions = {k: _distribution(k, c, config) for k, c in self.choices.items()}
+        sizes = [len(c) if isinstance(c, list) else math.inf for c in self.choices.values()]
+        self.trials = int(min(config.sweep.trials or math.inf, math.prod(sizes)))
+        self.is_grid = self.trials == math.prod(sizes)
 
-    def _check(self, key: str, choice: Any, config: Config) -> None:
-        """Before the first trial, so that no typo waits for hours to be found."""
-        check_known(key)
-        if not key.startswith(("data.", "split.", "model.", "train.")):
-            raise ConfigError(f"sweep.space: {key} changes no validation score. Remove it.")
-        is_range = isinstance(choice, dict) and {"low", "high"} <= choice.keys() <= {
-            "low",
-            "high",
-            "log",
-        }
-        if not is_range and not (isinstance(choice, list) and choice):
-            raise ConfigError(f"sweep.space: give {key} a list of values, or {{low, high, log}}.")
-        if is_range and not self._searching:
-            raise ConfigError(f"sweep.space: {key} is a range, so set sweep.trials to search it.")
-        for value in (choice["low"], choice["high"]) if is_range else choice:
-            with_settings(config, {key: value})
-        if is_range:
-            try:
-                _distribution(choice)
-            except (ValueError, TypeError) as error:
-                raise ConfigError(f"sweep.space: the range of {key} is wrong: {error}") from error
+    def grid(self) -> Iterator[Settings]:
+        for positions in product(*(range(len(choice)) for choice in self.choices.values())):
+            yield dict(zip(self.choices, positions, strict=True))
 
-    def next(self, history: Sequence[tuple[Settings, float | None]]) -> Settings:
-        """The trial after these, each with its score or None. The same history gives the same
-        trial, which is how an interrupted one is found again."""
-        if not self._searching:
-            return dict(zip(self.choices, self._grid[len(history)], strict=True))
-        import optuna
+    def settings(self, params: Settings) -> Settings:
+        """From Optuna's parameters. Numbers keep 3 digits, for people to copy."""
+        return {key: _value(params[key], choice) for key, choice in self.choices.items()}
 
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        distributions = {key: _distribution(choice) for key, choice in self.choices.items()}
-        seed = (self._seed + len(history)) % 2**32
-        sampler = optuna.samplers.TPESampler(
-            seed=seed, n_startup_trials=min(10, max(3, self.trials // 3))
-        )
-        study = optuna.create_study(direction="maximize", sampler=sampler)
-        for settings, score in history:
-            params = {
-                k: c.index(settings[k]) if isinstance(c, list) else settings[k]
-                for k, c in self.choices.items()
-            }
-            # A failure counts as the worst score, so that its neighbourhood is avoided.
-            study.add_trial(
-                optuna.trial.create_trial(
-                    params=params, distributions=distributions, value=score or 0
-                )
-            )
-        asked = study.ask(distributions).params
+    def params(self, settings: Settings) -> Settings:
         return {
-            k: c[asked[k]] if isinstance(c, list) else _rounded(asked[k], c)
-            for k, c in self.choices.items()
+            key: choice.index(settings[key]) if isinstance(choice, list) else settings[key]
+            for key, choice in self.choices.items()
         }
 
 
@@ -84,18 +49,34 @@ def _flat(space: Settings) -> Settings:
     return flat
 
 
-def _distribution(choice: Any) -> Any:
-    from optuna import distributions
-
-    if isinstance(choice, list):  # by position, since Optuna takes no lists as values
+def _distribution(key: str, choice: Any, config: Config) -> distributions.BaseDistribution:
+    check_known(key)
+    if not key.startswith(("data.", "split.", "model.", "train.")):
+        raise ConfigError(f"sweep.space: {key} changes no validation score. Remove it.")
+    if key in ("split.test", "split.test_region"):
+        raise ConfigError(f"sweep.space: all trials share one test set, so remove {key}.")
+    if isinstance(choice, list) and choice:
+        for value in choice:
+            with_settings(config, {key: value})
         return distributions.CategoricalDistribution(range(len(choice)))
-    whole = isinstance(choice["low"], int) and isinstance(choice["high"], int)
-    return (distributions.IntDistribution if whole else distributions.FloatDistribution)(**choice)
+    if not isinstance(choice, dict) or choice.keys() - {"log"} != {"low", "high"}:
+        raise ConfigError(f"sweep.space: give {key} a list of values, or {{low, high, log}}.")
+    if not config.sweep.trials:
+        raise ConfigError(f"sweep.space: {key} is a range, so set sweep.trials to search it.")
+    # The setting's type decides, not the bounds': 0 to 1 is a range of floats too.
+    ends = [given(with_settings(config, {key: choice[end]}))[key] for end in ("low", "high")]
+    whole = isinstance(ends[0], int)
+    try:
+        return (distributions.IntDistribution if whole else distributions.FloatDistribution)(
+            **choice
+        )
+    except (ValueError, TypeError) as error:
+        raise ConfigError(f"sweep.space: the range of {key} is wrong: {error}") from error
 
 
-def _rounded(value: float, bounds: Settings) -> float:
-    return (
-        value
-        if isinstance(value, int)
-        else min(max(float(f"{value:.3g}"), bounds["low"]), bounds["high"])
-    )
+def _value(param: Any, choice: Any) -> Any:
+    if isinstance(choice, list):
+        return choice[param]
+    if isinstance(param, int):
+        return param
+    return min(max(float(f"{param:.3g}"), choice["low"]), choice["high"])

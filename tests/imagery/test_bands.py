@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sentinel_cls import read
+from sentinel_cls.bands import ESA, EUROSAT, L2A, band_name, parse_bands
 from sentinel_cls.errors import ConfigError, ImageryError
-from sentinel_cls.imagery.bands import ESA, EUROSAT, L2A, band_name, parse_bands
 from tests.make import FOREST, FOUR, geotiff, numbers
 
 

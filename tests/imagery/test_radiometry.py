@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sentinel_cls import read
+from sentinel_cls.bands import ESA, L2A
 from sentinel_cls.imagery import pixels
-from sentinel_cls.imagery.bands import ESA, L2A
 from tests.make import FOUR, geotiff, numbers
 
 PRODUCT = "S2A_MSIL2A_20190101T100000_N{}_R122_T32UNA_20230101T120000"
@@ -111,7 +111,7 @@ def test_the_cache_holds_every_digital_number():
     reflectance = np.append(
         np.arange(-1000, 62_000, dtype=np.float32) / np.float32(1e4), np.float32("nan")
     )
-    np.testing.assert_array_equal(pixels.decode(pixels.encode(reflectance)), reflectance)
+    np.testing.assert_array_equal(pixels.dequantise(pixels.quantise(reflectance)), reflectance)
 
 
 @given(st.integers(5, 60), st.integers(5, 60), st.integers(8, 30))

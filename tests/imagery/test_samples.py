@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sentinel_cls
-from sentinel_cls.imagery.bands import EUROSAT, L2A
+from sentinel_cls.bands import EUROSAT, L2A
 
 RED = [
     ("earth_engine_4band/sentinel2_fields.tif", None, 0.0313),

@@ -1,12 +1,16 @@
+import http.server
+import threading
+
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
 from torchvision.models import resnet18, resnet34, resnet50
 
+from sentinel_cls.bands import ESA, RGB
 from sentinel_cls.errors import ConfigError
-from sentinel_cls.imagery.bands import ESA, RGB
 from sentinel_cls.model import weights
+from sentinel_cls.model.backbone import Backbone, with_bands
 
 
 @pytest.fixture(scope="module")
@@ -37,10 +41,10 @@ def test_a_resnet34_is_loaded_as_it_is_whatever_its_wrapping(tmp_path):
 def test_filters_go_to_bands_by_name(small):
     pretrained = weights.load_weights(str(small[1]))
     rgb = pretrained.state["conv1.weight"]
-    stem = weights.initial_state(pretrained, ESA, 4)["conv1.weight"]
+    stem = with_bands(pretrained.state, pretrained.bands, ESA)["conv1.weight"]
     assert torch.equal(stem[:, [ESA.index(band) for band in RGB]], rgb)
     assert not stem[:, 4:].any() and not stem[:, 0].any()
-    infrared = weights.initial_state(pretrained, ("B08", "B11"), 4)["conv1.weight"]
+    infrared = with_bands(pretrained.state, pretrained.bands, ("B08", "B11"))["conv1.weight"]
     torch.testing.assert_close(infrared.sum(1), rgb.sum(1))
 
 
@@ -49,7 +53,7 @@ def test_sentinel_weights_keep_their_own_bands(small, tmp_path):
     save_file(state, tmp_path / "s2.safetensors")
     pretrained = weights.load_weights(str(tmp_path / "s2.safetensors"))
     assert torch.equal(
-        weights.initial_state(pretrained, ESA, 4)["conv1.weight"], state["conv1.weight"]
+        with_bands(pretrained.state, pretrained.bands, ESA)["conv1.weight"], state["conv1.weight"]
     )
 
 
@@ -78,3 +82,39 @@ def test_other_files_are_refused(tmp_path, content):
     torch.save(content(), tmp_path / "w.pt")
     with pytest.raises(ConfigError, match=r"model\.weights"):
         weights.load_weights(str(tmp_path / "w.pt"))
+
+
+def test_the_backbone_computes_what_torchvision_does():
+    model, x = resnet18(num_classes=1), torch.randn(4, 3, 32, 32)
+    model(x)
+    torch.testing.assert_close(Backbone(model.state_dict()).eval()(x), model.eval()(x)[:, 0])
+
+
+def test_one_reset_connection_does_not_switch_the_weights(small, tmp_path, monkeypatch):
+    content, requests = small[1].read_bytes(), []
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            requests.append(self.path)
+            if len(requests) > 1:  # the first gets no answer
+                self.send_response(200)
+                for header in {
+                    "ETag": "e",
+                    "X-Repo-Commit": "c",
+                    "Content-Length": len(content),
+                }.items():
+                    self.send_header(*header)
+                self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(content)
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}" + "/{repo_id}/{revision}/{filename}"
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", address)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+        assert weights.load_weights(None).name.startswith(weights.DEFAULT)
+        server.shutdown()

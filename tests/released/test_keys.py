@@ -7,9 +7,8 @@ import json
 
 import pytest
 
-from sentinel_cls.ingest.inputs import Inputs
-from sentinel_cls.storage import digest, read_csv
-from tests import make
+from sentinel_cls.dataset.inputs import Inputs
+from sentinel_cls.runtime.files import digest, read_csv
 
 
 def manifest(result):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import sentinel_cls
-from sentinel_cls.predict.maps import MapInfo
+from sentinel_cls.inference.maps import MapInfo
 from tests import make, reference
 
 HERE = Path(__file__).parent

@@ -1,0 +1,184 @@
+"""Each command's result, for people. `--json` prints the same result for programs."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from sentinel_cls.errors import counted
+from sentinel_cls.runtime.console import log, show, show_table
+
+if TYPE_CHECKING:
+    from sentinel_cls.stages.compare import Comparison
+    from sentinel_cls.stages.evaluate import EvaluateResult
+    from sentinel_cls.stages.export import ExportResult
+    from sentinel_cls.stages.ingest import IngestResult
+    from sentinel_cls.stages.inspect import Inspection
+    from sentinel_cls.stages.predict import PredictResult
+    from sentinel_cls.stages.profile import ProfileResult
+    from sentinel_cls.stages.review import ReviewResult
+    from sentinel_cls.stages.train import TrainResult
+    from sentinel_cls.sweep.search import SweepResult
+
+
+def as_json(result: Any) -> None:
+    def plain(value: Any) -> Any:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value.model_dump()
+
+    print(json.dumps(result if isinstance(result, dict) else asdict(result), default=plain))
+
+
+def ingest(result: IngestResult) -> None:
+    splits = ", ".join(f"{count:,} {name}" for name, count in result.splits.items())
+    show(
+        f"{result.chips:,} chips of {result.size} px, {result.positives:,} positive; "
+        f"bands {' '.join(result.bands)}\nSplit {result.split_by}: {splits}\n"
+        f"Cache{' (unchanged)' if result.reused else ''}: {result.cache}"
+    )
+
+
+def train(result: TrainResult) -> None:
+    show(
+        f"Trained {counted(result.epochs, 'epoch')} in {result.seconds:.0f} s, "
+        f"to a validation AP of {result.val_average_precision:.3f}\n"
+        f"Run:   {result.run_id}\nModel: {result.model}"
+    )
+
+
+def evaluate(result: EvaluateResult) -> None:
+    from sentinel_cls.metrics.scores import METRICS
+
+    rows = [
+        [title, f"{result.test[key]:.3f}", "{:.2f} to {:.2f}".format(*result.intervals[key])]
+        + ([f"{result.baseline[key]:.3f}"] if result.baseline else [])
+        for key, title in METRICS.items()
+    ]
+    show_table(["Test set", "Score", "95% interval", "Simple baseline"][: len(rows[0])], rows)
+    show("\n".join(result.verdict))
+    show(f"Threshold:   {result.threshold:.3f}\nPredictions: {result.predictions}")
+    show(f"Report:      {result.report}")
+
+
+def export(result: ExportResult) -> None:
+    from sentinel_cls.compression.comparison import HEADER, table_row
+
+    show_table(
+        HEADER, (table_row(v, result.recommended) for v in (result.original, *result.variants))
+    )
+    if not all(variant.passed for variant in result.variants):
+        show(
+            "FAILED: it loses more validation AP than export.max_ap_loss. "
+            "A lower export.prune or more export.epochs may save a pruned one."
+        )
+    show(f"Recommended: {result.recommended}")
+    show(f"In MLflow:   {result.registered or 'not registered; export again once it is back'}")
+
+
+def predict(result: PredictResult) -> None:
+    if result.predictions:
+        rows = ((one.path, f"{one.probability:.4f}", one.label) for one in result.predictions)
+        show_table(("path", "probability", "label"), rows)
+    if result.chips:
+        where = f": {result.out}" if result.out else ""
+        show(f"{result.positives:,} of {result.chips:,} chips are positive{where}")
+    for one in result.maps:
+        found = counted(one.count, "detection")
+        show(f"{one.scene.name}: {found}{' (not scanned again)' if one.reused else ''}")
+        show(f"  {one.map}\n  {one.detections}\n  {one.picture}")
+    if result.failed:
+        log.warning(f"{counted(len(result.failed), 'input')} failed; see the errors above")
+
+
+def review(result: ReviewResult) -> None:
+    show(
+        f"{result.chips} chips to review: {result.labels}\nContact sheet: {result.sheet}\n"
+        "Fill the label column with yes or no, add the file to data.labels, and ingest again."
+    )
+
+
+def sweep(result: SweepResult) -> None:
+    from sentinel_cls.config.loading import to_toml
+
+    rows = []
+    for number, trial in enumerate(result.trials, 1):
+        score = "failed" if trial.score is None else f"{trial.score:.4f}"
+        spread = "" if trial.spread is None else f" ± {trial.spread:.4f}"
+        rows.append([number, *map(to_toml, trial.settings.values()), score + spread])
+    show_table(["Trial", *result.best, "Validation AP"], rows)
+    show(f"The best is run {result.best_run_id}, which evaluate and export now use.")
+    if result.best:
+        show(f"Its settings, for a pipeline file:\n\n{result.paste}")
+
+
+def compare(result: Comparison) -> None:
+    from sentinel_cls.metrics.scores import METRICS
+
+    if result.settings:
+        show_table(["Setting", *result.names], ([k, *v] for k, v in result.settings.items()))
+    else:
+        show("The settings are the same.")
+    if not result.same_test_set:
+        basis = (
+            f"the {result.shared_chips} test chips they share"
+            if result.differences
+            else "its own, so they cannot be compared"
+        )
+        show(f"The runs' test sets differ. Each is scored on {basis}.")
+    rows = []
+    for key, title in METRICS.items():
+        row = [title, *(f"{scores[key]:.3f}" for scores in result.scores)]
+        if result.differences:
+            gap, low, high = result.differences[key]
+            clear = "better" if low > 0 else "worse" if high < 0 else "no clear difference"
+            row += [f"{gap:+.3f}", f"{low:+.3f} to {high:+.3f}", clear]
+        rows.append(row)
+    show_table(
+        ["Test set", *result.names, "Difference", "95% interval", "The second is"][: len(rows[0])],
+        rows,
+    )
+
+
+def profile(result: ProfileResult) -> None:
+    show(f"{result.verdict}\nTop operators: {result.operators}\nTrace: {result.trace}")
+
+
+def inspect(result: Inspection) -> None:
+    if first := result.first:
+        size = " of {1:.3g} x {0:.3g} m".format(*first.pixel_metres) if first.pixel_metres else ""
+        cloud = "" if first.cloud_share is None else f", {first.cloud_share:.0%} cloud"
+        lead = f"{result.images:,} images. The first is " if result.images > 1 else ""
+        show(
+            f"{lead}{first.path}\n{first.width} x {first.height} px{size}, {first.crs or 'no CRS'}"
+        )
+        show(f"{first.nodata_share:.0%} nodata{cloud}")
+        show_table(("Band", "Median reflectance"), first.medians.items())
+    for note in result.notes:
+        show(f"{'Warning: ' if note.warning else ''}{note.text}")
+    if result.classes:
+        rows = (
+            (name, count, "positive" if name in result.positive else "")
+            for name, count in result.classes.items()
+        )
+        show_table(("Class", "Chips", ""), rows)
+    for line in result.left_out[:50]:
+        show(f"Left out: {line}")
+    if len(result.left_out) > 50:
+        show(f"Left out: {len(result.left_out) - 50} more, listed by --json")
+    if result.picture:
+        show(f"Sample chips: {result.picture}")
+
+
+def caches(result: dict[str, Any]) -> None:
+    rows = (
+        (
+            c["name"],
+            f"{c['bytes'] / 1e6:,.0f}",
+            c["chips"] or "damaged",
+            " or ".join(c["positive"]),
+            c["runs"],
+        )
+        for c in result["caches"]
+    )
+    show_table(("Cache (latest first)", "MB", "Chips", "Positive", "Runs that use it"), rows)

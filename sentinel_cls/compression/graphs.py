@@ -1,0 +1,144 @@
+"""ONNX graphs: traced from torch, quantised, and finished into files that stand alone."""
+
+import logging
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx import TensorProto, helper, numpy_helper
+
+from sentinel_cls.model.network import Network
+from sentinel_cls.model.spec import ModelSpec, prefix_checksum
+
+_OPSET = 18
+# Weights have 7 bits: with 8, the sums saturate on CPUs that lack VNNI.
+_LARGEST_WEIGHT = 64
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter and the quantiser log advice that is meant for their own developers."""
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.WARNING))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)
+
+
+def trace(network: Network, spec: ModelSpec) -> onnx.ModelProto:
+    """The bare graph: `chip` of the model's size -> `logit`."""
+    example = torch.zeros(2, len(spec.bands), spec.chip_size, spec.chip_size)
+    network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    with _quiet():
+        program = torch.onnx.export(
+            network.eval(),
+            (example,),
+            input_names=["chip"],
+            output_names=["logit"],
+            dynamic_shapes=({0: torch.export.Dim("chips")},),
+            opset_version=_OPSET,
+            verbose=False,
+        )
+    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    assert program
+    model = program.model_proto
+    graph = model.graph
+    parts: list[Any] = [model, graph, *graph.node, *graph.value_info, *graph.initializer]
+    for part in (*parts, *graph.input, *graph.output):
+        del part.metadata_props[:]  # they hold the paths of this machine's source files
+    return model
+
+
+def quantise(bare: onnx.ModelProto, spec: ModelSpec, chips: np.ndarray) -> onnx.ModelProto:
+    """Static INT8 from the first convolution to the pooling, calibrated on `chips`."""
+    from onnxruntime import quantization
+
+    # The quantiser also takes the range of the input, and fails on nodata.
+    chips = np.where(np.isnan(chips), np.array(spec.mean, np.float32)[:, None, None], chips)
+
+    class Chips(quantization.CalibrationDataReader):
+        batches = ({"chip": chips[start : start + 8]} for start in range(0, len(chips), 8))
+
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(self.batches, None)
+
+    kinds = [node.op_type for node in bare.graph.node]
+    body = bare.graph.node[kinds.index("Conv") : len(kinds) - kinds[::-1].index("Relu")]
+    with tempfile.TemporaryDirectory() as scratch, _quiet():
+        source, target = Path(scratch, "float.onnx"), Path(scratch, "int8.onnx")
+        onnx.save(bare, source)
+        quantization.quantize_static(
+            source,
+            target,
+            Chips(),
+            quant_format=quantization.QuantFormat.QDQ,
+            nodes_to_quantize=[node.name for node in body],
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            weight_type=quantization.QuantType.QInt8,
+            reduce_range=True,  # to _LARGEST_WEIGHT
+        )
+        small = onnx.load(target)
+    _round_first_layer(bare.graph, small.graph)
+    return small
+
+
+def _round_first_layer(exact: onnx.GraphProto, small: onnx.GraphProto) -> None:
+    """Round its weights anew, carrying each one's error on to its neighbour.
+
+    The filters of bands beyond RGB are many small weights that act together. Rounded one by one,
+    most become zero, and the model loses those bands.
+    """
+    name, restored = (
+        next(node for node in graph.node if node.op_type == "Conv").input[1]
+        for graph in (exact, small)
+    )
+    stored, step, *_ = next(node for node in small.node if restored in node.output).input
+    tensors = {tensor.name: tensor for tensor in (*exact.initializer, *small.initializer)}
+    weights, scale = (numpy_helper.to_array(tensors[key]) for key in (name, step))
+    running = np.rint(np.cumsum(weights.reshape(len(weights), -1) / scale[:, None], axis=1))
+    steps = np.diff(running, prepend=0).clip(-_LARGEST_WEIGHT, _LARGEST_WEIGHT).astype(np.int8)
+    target = tensors[stored]
+    target.CopyFrom(numpy_helper.from_array(steps.reshape(weights.shape), target.name))
+
+
+def finish(bare: onnx.ModelProto, spec: ModelSpec) -> onnx.ModelProto:
+    """`reflectance` of any size -> calibrated `probability`, with the spec in the metadata."""
+    text = resources.files(__package__).joinpath("fit_chip.onnxtxt").read_text()
+    text = text.replace("BANDS", str(len(spec.bands))).replace("SIZE", str(spec.chip_size))
+    start, body = onnx.parser.parse_model(text).graph, bare.graph
+    calibration = [
+        helper.make_node("Mul", ["logit", "slope"], ["scaled_logit"]),
+        helper.make_node("Add", ["scaled_logit", "intercept"], ["calibrated_logit"]),
+        helper.make_node("Sigmoid", ["calibrated_logit"], ["probability"]),
+    ]
+    line = [
+        numpy_helper.from_array(np.array(getattr(spec, n), np.float32), n)
+        for n in ("slope", "intercept")
+    ]
+    graph = helper.make_graph(
+        [*start.node, *body.node, *calibration],
+        "sentinel_cls",
+        start.input,
+        [helper.make_tensor_value_info("probability", TensorProto.FLOAT, ["chips"])],
+        [*start.initializer, *body.initializer, *line],
+        value_info=[*start.output, *body.value_info],
+    )
+    opsets = [helper.make_opsetid("", _OPSET)]
+    model = helper.make_model(
+        graph, ir_version=10, opset_imports=opsets, producer_name="sentinel_cls"
+    )
+    # The metadata is stored last, so it can hold the checksum of all that comes before it.
+    checksum = prefix_checksum(model.SerializeToString())
+    helper.set_model_props(model, spec.to_metadata() | {"checksum": checksum})
+    return model

@@ -1,0 +1,1 @@
+"""The settings, and every rule of precedence between them."""

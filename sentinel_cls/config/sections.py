@@ -1,0 +1,266 @@
+"""Every setting, documented where it is declared and checked on creation."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from sentinel_cls.bands import ESA, parse_bands
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _text(value: Any) -> Any:
+    """TOML reads 1 and true as a number and a truth value, but here they are names."""
+    return str(value).lower() if isinstance(value, int | float) else value
+
+
+def _layers(value: Any) -> tuple[str, ...]:
+    return parse_bands(value if isinstance(value, str) else [*map(str, _listed(value))], "bands")
+
+
+def _only_bands(bands: tuple[str, ...]) -> tuple[str, ...]:
+    if not set(bands) <= set(ESA):
+        raise ValueError(f"only these can be chosen: {' '.join(ESA)}")
+    return bands
+
+
+def _not_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it must be a number")
+    return value
+
+
+Name = Annotated[str, BeforeValidator(_text)]
+UserPath = Annotated[Path, BeforeValidator(_text), AfterValidator(Path.expanduser)]
+Place = Annotated[UserPath, AfterValidator(Path.resolve)]
+Layers = Annotated[tuple[str, ...], BeforeValidator(_layers)]
+Bands = Annotated[Layers, AfterValidator(_only_bands)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_not_bool)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_bool)]
+Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_not_bool)]
+# Windows prints checksums in capitals.
+Checksum = Annotated[str, Field(pattern=r"(?i)^(md5|sha256):[0-9a-f]+$"), AfterValidator(str.lower)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False
+    )
+
+    def given(self) -> dict[str, Any]:
+        """The settings that the user gave, as JSON values."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+class DataConfig(Section):
+    """What to read, and what its labels mean."""
+
+    path: Place | None = None
+    """A folder of chips, a scene, or a folder of scenes. Unset: the demo."""
+    labels: Annotated[tuple[UserPath, ...], BeforeValidator(_listed)] | None = None
+    """Label tables or vector files; `[]` for class folders. Unset: the one such file in `path`."""
+    positive: Annotated[tuple[Name, ...], BeforeValidator(_listed)] | None = None
+    """The class names that count as positive. Unset: yes, 1, true and the like."""
+    label_column: Name | None = None
+    """The column that holds the classes: its name, or its number from 1."""
+    unlabelled: Literal["negative", "ignore"] | None = None
+    """What ground or files without a label are. Must be set when all labels are positive."""
+    min_cover: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """The share of a chip that polygons must cover to give it their label."""
+    bands: Layers | None = None
+    """The order of layers in files that don't name them; `"-"` skips a layer."""
+    keep_bands: Bands | None = None
+    """The bands to cache. Unset: all that the files have."""
+    scale: Positive | None = None
+    """Overrides detection: reflectance = (value + offset) / scale."""
+    offset: float | None = None
+    """Overrides detection: -1000 where the pixels still hold the offset of baseline 04.00."""
+    size: Annotated[int, Field(ge=8, le=4096)] | None = None
+    """Cached chip size in pixels. Unset: the files' own, up to 256; for scenes 64, or less."""
+    max_cloud: Share | None = None
+    """Leave out chips with a larger share of cloud and shadow. Needs an SCL layer."""
+    skip_bad: bool = False
+    """Go on without unreadable, missing or contradictory files, and list them."""
+    url: str | None = None
+    """A zip archive of the data, fetched once into the work directory in place of `path`."""
+    checksum: Checksum | None = None
+    """The archive's checksum, as `md5:...` or `sha256:...`."""
+
+    @model_validator(mode="after")
+    def _url_has_checksum(self) -> Self:
+        if self.url and not self.checksum and not self.path:
+            raise ValueError("data.url needs data.checksum, to prove that the download is whole")
+        return self
+
+
+class SplitConfig(Section):
+    """How chips are divided. A `split` column or split folders come first."""
+
+    by: Literal["auto", "chip"] = "auto"
+    """`auto`: by `group` column, else by spatial block, else by chip. `chip` ignores location."""
+    val: Annotated[float, Field(gt=0, lt=1)] = 0.15
+    """The share of chips for validation."""
+    test: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """The share of chips for the test."""
+    seed: Seed = 0
+    """Draws another split."""
+    block_km: Positive | None = None
+    """The side of a spatial block. Unset: the largest that leaves enough blocks."""
+    test_region: Place | None = None
+    """A polygon file. The chips inside it are the test set."""
+
+    @model_validator(mode="after")
+    def _leaves_training_chips(self) -> Self:
+        if self.val + self.test >= 0.95:
+            raise ValueError("split.val and split.test together must stay under 0.95")
+        return self
+
+
+class ModelConfig(Section):
+    """The network and where it starts."""
+
+    weights: str | None = None
+    """A hub name, a local file, or `random`. Unset: `timm/resnet34.a1_in1k`."""
+    bands: Bands | None = None
+    """The bands that the network sees. Unset: all in the cache."""
+    input_size: Annotated[int, Field(ge=16, le=4096)] | None = None
+    """The size fed to the network. Unset: from the chip size and the device."""
+    stages: Annotated[int, Field(ge=1, le=4)] = 4
+    """The residual stages kept. 4 is the whole ResNet34."""
+
+
+class TrainConfig(Section):
+    """Fine-tuning. What is unset follows from the data and the device."""
+
+    name: Name | None = None
+    """The run's name in MLflow. Unset: made from the task and the settings given."""
+    epochs: Count | None = None
+    """Passes over the training chips."""
+    lr: Positive | None = None
+    """The peak learning rate."""
+    batch_size: Count | Literal["max"] | None = None
+    """Chips in one optimiser step, over all processes. `max`: the largest that fits."""
+    seed: Seed = 0
+    """Seeds the order of chips and their augmentation."""
+    processes: Count = 1
+    """Processes on this machine, started through torchrun: one for each GPU."""
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """`auto` is CUDA where there is one, else the CPU."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """`auto` is mixed precision only where the hardware makes it faster."""
+    deterministic: bool = False
+    """Repeatable results on a GPU, at some cost in speed. CPU runs always repeat."""
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    """Both run fused."""
+    schedule: Literal["onecycle", "cosine", "step", "exponential", "plateau"] = "onecycle"
+    """How the learning rate moves."""
+    weight_decay: Annotated[float, Field(ge=0)] = 0.01
+    """Applied to convolutions and the head. SGD uses a hundredth of it, as an L2 penalty."""
+    freeze: Annotated[int, Field(ge=0, le=4)] | None = None
+    """How many of the first residual stages keep their weights."""
+    balance: bool = True
+    """Draw the rarer class more often, so that every batch has some of it."""
+    accumulate: Count = 1
+    """Passes that a batch is divided into, to save memory."""
+    clip: Positive | None = None
+    """The largest norm of the gradient."""
+    checkpoint_activations: bool = False
+    """Compute activations again in the backward pass, to save memory."""
+    compile: bool = False
+    """Use `torch.compile`. It pays back only in long runs."""
+    patience: Count | None = None
+    """Stop after this many epochs without a better validation score."""
+    augment: tuple[dict[str, Any], ...] = ()
+    """albumentations transforms, such as `[{name = "Rotate", limit = 180}]`, on top of flips."""
+    stream: bool | None = None
+    """Read batches from disk. Unset: when the chips crowd the device, or pass 512 MB on a CPU."""
+    workers: Annotated[int, Field(ge=0)] | None = None
+    """Loader processes for streaming and albumentations."""
+
+    @model_validator(mode="after")
+    def _compiles(self) -> Self:
+        if self.compile and self.checkpoint_activations:
+            raise ValueError("set train.compile or train.checkpoint_activations, not both")
+        return self
+
+
+class EvaluateConfig(Section):
+    """How the threshold is chosen, always on validation chips."""
+
+    beta: Positive = 1.0
+    """Take the best F-beta: above 1 favours recall, below 1 precision."""
+    min_precision: Share | None = None
+    """Take instead the most recall with at least this precision."""
+    min_recall: Share | None = None
+    """Take instead the most precision with at least this recall."""
+
+    @model_validator(mode="after")
+    def _one_requirement(self) -> Self:
+        if self.min_precision is not None and self.min_recall is not None:
+            raise ValueError("set evaluate.min_precision or evaluate.min_recall, not both")
+        return self
+
+
+class ExportConfig(Section):
+    """Pruned and quantised ONNX models."""
+
+    prune: Annotated[float, Field(gt=0, le=0.98)] = 0.875
+    """About the share of the network's FLOPs that pruning removes."""
+    epochs: Count | None = None
+    """Epochs of distillation after pruning. Unset: from the number of chips."""
+    max_ap_loss: Share = 0.01
+    """A variant that loses more validation AP than this is never recommended."""
+    name: Annotated[str, Field(pattern=r"^[\w.-]+$")] = "sentinel_cls"
+    """The model's name in the MLflow registry."""
+
+
+class PredictConfig(Section):
+    """Prediction, and maps of scenes."""
+
+    threshold: Share | None = None
+    """Unset: the model's own."""
+    stride: Count | None = None
+    """Scene pixels between chips. Unset: half a chip."""
+    max_cloud: Share | None = None
+    """Map chips with a larger share of cloud and shadow as nodata. Needs an SCL layer."""
+    area: Place | None = None
+    """A polygon file that limits the scan."""
+    merge: bool = True
+    """Join detections that touch."""
+    vector: Literal["geojson", "gpkg"] = "geojson"
+    """The format of the detections."""
+
+
+class SweepConfig(Section):
+    """A search over settings, chosen on validation."""
+
+    space: dict[str, Any] = Field(default_factory=dict)
+    """For each setting a list of values, or `{low, high, log}` for a search."""
+    trials: Count | None = None
+    """How many trials Optuna suggests. Unset: the whole grid."""
+    folds: Annotated[int, Field(ge=2)] | None = None
+    """Score each trial by grouped k-fold cross-validation, over training and validation chips."""
+
+
+class Config(Section):
+    """All settings, and the work directory. Make one with `load_config`."""
+
+    workdir: Place = Field(default_factory=Path.cwd)
+    data: DataConfig = DataConfig()
+    split: SplitConfig = SplitConfig()
+    model: ModelConfig = ModelConfig()
+    train: TrainConfig = TrainConfig()
+    evaluate: EvaluateConfig = EvaluateConfig()
+    export: ExportConfig = ExportConfig()
+    predict: PredictConfig = PredictConfig()
+    sweep: SweepConfig = SweepConfig()
+
+
+SECTIONS: dict[str, type[Section]] = {
+    name: type(field.default) for name, field in Config.model_fields.items() if name != "workdir"
+}
+SETTINGS = [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]

@@ -1,0 +1,1 @@
+"""Labelled samples -> splits, and a cache of chips. No torch."""

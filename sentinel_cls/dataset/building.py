@@ -1,0 +1,322 @@
+"""Writes a cache: decodes what is new, copies what is not, splits, and describes the result."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from sentinel_cls.config.loading import data_settings, load_config
+from sentinel_cls.config.sections import Config
+from sentinel_cls.dataset import cache as files
+from sentinel_cls.dataset import splits
+from sentinel_cls.dataset.array_file import ArrayFile
+from sentinel_cls.dataset.cache import LABELLING_VERSION, READER_VERSION, Cache, Manifest, Reading
+from sentinel_cls.dataset.decoding import DecodedChip, Job, Plan, decode_all, make_plan, refusals
+from sentinel_cls.dataset.inputs import Inputs
+from sentinel_cls.errors import ImageryError, LabelError, SentinelError, counted
+from sentinel_cls.geo.grid import side_metres, to_lonlat
+from sentinel_cls.imagery.notes import Note, tally
+from sentinel_cls.imagery.options import ReadOptions
+from sentinel_cls.labels.formats import read_labels
+from sentinel_cls.labels.samples import Fit, Labelled, Sample, Skip
+from sentinel_cls.runtime.files import digest, file_digest, write_csv, write_json
+
+COLUMNS = (
+    *("path", "window", "class", "label", "split", "group", "unit", "footprint"),
+    *("cloud", "height", "width", "reading", "stamp", "digest"),
+)
+
+
+@dataclass
+class _Chip:
+    """A sample on its way to a row of the table."""
+
+    sample: Sample
+    key: tuple[str, str]  # its path and window, as in the table
+    stamp: str
+    found: DecodedChip | None = None
+
+
+@dataclass
+class Builder:
+    """Writes one cache. `fit` makes it all a test set, and `base` lends its test set."""
+
+    config: Config
+    inputs: Inputs
+    key: str
+    earlier: list[Cache]  # the work directory's, the latest first
+    fit: Fit | None = None
+    base: Cache | None = None
+    decoded: int = field(default=0, init=False)
+
+    def build(self, folder: Path) -> None:
+        inputs, metres = self.inputs, self.fit and self.fit.chip_metres
+        self.labelled = read_labels(inputs.root, inputs.label_files, inputs.data, metres)
+        plan = make_plan(self.labelled, self.inputs.data, self.fit.defaults if self.fit else None)
+        if plan is None:
+            options = ReadOptions.of(self.inputs.data)
+            self.labelled.skips += refusals(self.labelled.samples, options)
+            raise _faults(self.labelled.skips, can_skip=False)
+        stamps = {path: self.inputs.stamp(path) for path in {s.path for s in self.labelled.samples}}
+        chips = [
+            _Chip(s, (str(s.path), " ".join(map(str, s.window or ()))), stamps[s.path])
+            for s in self.labelled.samples
+        ]
+        folder.mkdir()
+        array = ArrayFile(folder / files.ARRAY, (len(plan.bands), plan.size, plan.size))
+        array.create(len(chips))
+        self._copy_unchanged(chips, plan, array)
+        self._decode_rest(chips, plan, array)
+        usable = [row for row, chip in enumerate(chips) if self._usable(chip)]
+        if any(skip.fault for skip in self.labelled.skips) and not self.inputs.data.skip_bad:
+            raise _faults(self.labelled.skips, can_skip=True)
+        array.keep(usable)
+        self._describe(folder, [chips[row] for row in usable], plan)
+
+    def _copy_unchanged(self, chips: list[_Chip], plan: Plan, array: ArrayFile) -> None:
+        for old in self.earlier:
+            same = (
+                old.manifest.decoding == plan.key and old.manifest.reader_version == READER_VERSION
+            )
+            if same and self._same_source(old) and _is_whole(old):
+                rows = {(r["path"], r["window"], r["stamp"]): n for n, r in enumerate(old.rows)}
+                moves = [
+                    (rows[key], row)
+                    for row, chip in enumerate(chips)
+                    if (key := (*chip.key, chip.stamp)) in rows
+                ]
+                array.copy_rows(old.path / files.ARRAY, moves)
+                for origin, row in moves:
+                    chips[row].found = _recall(old, origin)
+                return
+
+    def _decode_rest(self, chips: list[_Chip], plan: Plan, array: ArrayFile) -> None:
+        jobs: list[Job] = [
+            (row, chip.sample.path, chip.sample.window)
+            for row, chip in enumerate(chips)
+            if chip.found is None
+        ]
+        failed = {}
+        for (row, path, _), result in zip(jobs, decode_all(jobs, plan, array), strict=True):
+            if isinstance(result, Skip):
+                failed[path] = result
+            else:
+                chips[row].found = result
+        self.labelled.skips += failed.values()
+        self.decoded = len(jobs)
+
+    def _usable(self, chip: _Chip) -> bool:
+        found, limit = chip.found, self.inputs.data.max_cloud
+        if found is None:
+            return False
+        if not found.moments[:, 0].any():
+            skip = "it is empty: every pixel is nodata", False
+        elif limit is not None and found.cloud is None:
+            skip = "it has no SCL layer, which data.max_cloud needs", True
+        elif limit is not None and found.cloud is not None and found.cloud > limit:
+            skip = "it is cloudier than data.max_cloud", False
+        else:
+            return True
+        self.labelled.skips.append(Skip(" ".join(chip.key).strip(), *skip))
+        return False
+
+    def _describe(self, folder: Path, chips: list[_Chip], plan: Plan) -> None:
+        samples = [chip.sample for chip in chips]
+        found = [chip.found for chip in chips if chip.found]
+        labels = np.array([sample.label for sample in samples], int)
+        _require_both_classes(labels, self.labelled)
+        footprints = _footprints(found)
+        split = self._split(chips, found, labels, footprints)
+
+        readings = {
+            pair: n for n, pair in enumerate(dict.fromkeys((f.defaults, f.notes) for f in found))
+        }
+        rows = (
+            (
+                *chip.key,
+                *(sample.class_name, sample.label, name, sample.group, split_group),
+                "" if f.corners is None else " ".join(map("{:.8f}".format, footprint)),
+                *("" if f.cloud is None else round(f.cloud, 4), *f.shape),
+                *(readings[f.defaults, f.notes], chip.stamp, f.digest),
+            )
+            for chip, sample, f, name, split_group, footprint in zip(
+                *(chips, samples, found, split.splits, split.groups),
+                footprints.reshape(-1, 8).tolist(),
+                strict=True,
+            )
+        )
+        write_csv(folder / files.TABLE, COLUMNS, rows)
+        write_csv(folder / files.SKIPPED, ("name", "reason"), (s[:2] for s in self.labelled.skips))
+        np.save(folder / files.MOMENTS, np.stack([f.moments for f in found]))
+
+        placed = footprints[~np.isnan(footprints[:, 0, 0])]
+        notes = tally((sample.path.name, f.notes) for sample, f in zip(samples, found, strict=True))
+        manifest = Manifest(
+            reader_version=READER_VERSION,
+            labelling_version=LABELLING_VERSION,
+            key=self.key,
+            label_files=[*map(str, self.inputs.label_files)] if self.config.data.labels else None,
+            settings=data_settings(self.config),
+            signature=self.inputs.signature,
+            decoding=plan.key,
+            fingerprint=digest(
+                sorted(zip([f.digest for f in found], labels.tolist(), split.splits, strict=True))
+            ),
+            test_only=self.fit is not None,
+            chips=len(chips),
+            positives=int(labels.sum()),
+            splits=dict.fromkeys(files.SPLITS, 0) | Counter(split.splits),
+            skipped=len(self.labelled.skips),
+            bands=plan.bands,
+            size=plan.size,
+            source_size=Counter(f.shape for f in found).most_common(1)[0][0],
+            chip_metres=np.median(side_metres(placed), 0).round(1).tolist()
+            if len(placed)
+            else None,
+            positive=self.labelled.positive,
+            defaults=plan.options.defaults,
+            readings=[Reading(defaults=defaults, notes=said) for defaults, said in readings],
+            notes=[*self.labelled.notes, *notes, *_disagreements(samples, found), *split.notes],
+            split_by=split.by,
+            block_km=split.block_km,
+            table_digest=file_digest(folder / files.TABLE),
+            moments_digest=file_digest(folder / files.MOMENTS),
+            array_written=(folder / files.ARRAY).stat().st_mtime_ns,
+        )
+        write_json(folder / files.MANIFEST, manifest.model_dump(mode="json"))
+
+    def _split(
+        self,
+        chips: list[_Chip],
+        found: list[DecodedChip],
+        labels: np.ndarray,
+        footprints: np.ndarray,
+    ) -> splits.Split:
+        table = splits.Chips(
+            names=np.array([chip.sample.path.name for chip in chips], object),
+            labels=labels,
+            digests=np.array([f.digest for f in found], object),
+            footprints=footprints,
+            groups=np.array([chip.sample.group for chip in chips], object),
+            given=np.array([chip.sample.split for chip in chips], object),
+            earlier=np.full(len(chips), "", object),
+        )
+        if self.fit:
+            return splits.all_for_test(table)
+
+        def rows_in(cache: Cache) -> np.ndarray:
+            keys = zip((chip.key for chip in chips), table.digests, strict=True)
+            return cache.find({"path": p, "window": w, "digest": d} for (p, w), d in keys)
+
+        if self.base:
+            table.given[:] = splits.with_test_set_of(self.base, table, rows_in(self.base))
+        for old in filter(self._same_task, self.earlier):
+            rows = rows_in(old)
+            known = rows >= 0
+            if self._same_source(old) or known.sum() > old.manifest.chips / 2:  # or a copy of it
+                if known.any() and (old.column("group")[rows] == table.groups)[known].all():
+                    table.earlier[known] = old.splits[rows[known]]
+                    return splits.make_split(table, self.config.split, old.manifest.block_km)
+                break  # new groups ask for a new split
+        return splits.make_split(table, self.config.split)
+
+    def _same_source(self, cache: Cache) -> bool:
+        settings = data_settings(self.config)
+        return all(
+            cache.manifest.settings[key] == settings[key] for key in ("data.path", "data.url")
+        )
+
+    def _same_task(self, cache: Cache) -> bool:
+        manifest, table = cache.manifest, cache.path / files.TABLE
+        return (
+            not manifest.test_only
+            and manifest.positive == self.labelled.positive
+            and load_config(settings=manifest.settings).split.model_dump()
+            == self.config.split.model_dump()
+            and table.exists()
+            and file_digest(table) == manifest.table_digest
+        )
+
+
+def _is_whole(cache: Cache) -> bool:
+    try:
+        return bool(cache.verified())
+    except SentinelError:
+        return False
+
+
+def _recall(cache: Cache, index: int) -> DecodedChip:
+    row = cache.rows[index]
+    reading = cache.manifest.readings[int(row["reading"])]
+    return DecodedChip(
+        row["digest"],
+        cache.moments[index],
+        (int(row["height"]), int(row["width"])),
+        "EPSG:4326" if row["footprint"] else None,
+        cache.footprints[index] if row["footprint"] else None,
+        float(row["cloud"]) if row["cloud"] else None,
+        reading.defaults,
+        reading.notes,
+    )
+
+
+def _footprints(found: list[DecodedChip]) -> np.ndarray:
+    footprints = np.full((len(found), 4, 2), np.nan)
+    by_crs: dict[str, list[int]] = {}
+    for row, chip in enumerate(found):
+        if chip.crs and chip.corners is not None:
+            by_crs.setdefault(chip.crs, []).append(row)
+    for crs, rows in by_crs.items():
+        try:
+            footprints[rows] = to_lonlat(crs, np.array([found[row].corners for row in rows]))
+        except Exception as error:  # GDAL's own error types are private
+            raise ImageryError(
+                f"{len(rows)} chips cannot be placed on the Earth from their CRS {crs[:60]}: "
+                f"{error}. Correct their georeferencing."
+            ) from error
+    return footprints.round(8)
+
+
+def _require_both_classes(labels: np.ndarray, labelled: Labelled) -> None:
+    if not 0 < labels.sum() < len(labels):
+        raise LabelError(
+            f"There is only one class: all {len(labels)} usable chips are "
+            f"{'positive' if labels.any() else 'negative'}, and {len(labelled.skips)} are left "
+            "out. Add chips of the other class, or check data.positive."
+        )
+
+
+def _disagreements(samples: list[Sample], found: list[DecodedChip]) -> list[Note]:
+    notes = []
+    for what, describe in (
+        ("scale or offset", lambda h: f"scale {h.scale:g} and offset {h.offset:g}"),
+        ("band order", lambda h: " ".join(h.order) if h.order else None),
+    ):
+        examples = {f.defaults: sample.path.name for sample, f in zip(samples, found, strict=True)}
+        kinds = {
+            describe(defaults): name for defaults, name in examples.items() if describe(defaults)
+        }
+        if len(kinds) > 1:
+            listed = "; ".join(f"{name} has {kind}" for kind, name in kinds.items())
+            text = f"The files disagree in {what}: {listed}. Each was read by its own evidence"
+            notes.append(Note(text, True))
+    return notes
+
+
+def _faults(skips: list[Skip], can_skip: bool) -> SentinelError:
+    """Every fault at once, grouped by cause."""
+    names: dict[str, list[str]] = {}
+    for skip in skips:
+        if skip.fault:
+            names.setdefault(skip.reason, []).append(skip.name)
+    lines = []
+    for reason, those in names.items():
+        lines += [f"  {name}" for name in those[:-1]] + [f"  {those[-1]}: {reason}"]
+    count = sum(map(len, names.values()))
+    if not count:
+        return LabelError(
+            "The labels give no chip. Check data.labels, data.size and data.min_cover."
+        )
+    fix = "\nMend them, or set data.skip_bad=true to go on without them." if can_skip else ""
+    return ImageryError(f"{counted(count, 'input')} cannot be used:\n" + "\n".join(lines) + fix)

@@ -1,0 +1,242 @@
+"""The cache as later stages see it: one array of chips, one table, one manifest."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import xxhash
+from pydantic import BaseModel
+
+from sentinel_cls.errors import StoreError, some
+from sentinel_cls.imagery import pixels
+from sentinel_cls.imagery.notes import Note
+from sentinel_cls.imagery.options import DatasetDefaults
+from sentinel_cls.runtime.console import log
+from sentinel_cls.runtime.files import file_digest, parse_stored, read_csv, stored_as
+
+FORMAT = 1
+# Raise one when a fix changes the pixels or the labels that some input gives. Ingest then builds a
+# new cache, and runs keep their old ones.
+READER_VERSION, LABELLING_VERSION = 1, 1
+MANIFEST, TABLE, ARRAY, MOMENTS = "manifest.json", "chips.csv", "chips.npy", "moments.npy"
+SKIPPED = "skipped.csv"
+_SPOT_CHECKS = 64
+SPLITS = ("train", "val", "test")
+EXCLUDED = "excluded"  # the split of a chip that overlaps a chip of another split
+
+
+class Reading(BaseModel, frozen=True, **stored_as(defaults="habit")):
+    """One way in which files were understood. Most sets have a single one."""
+
+    defaults: DatasetDefaults
+    notes: tuple[Note, ...]
+
+
+class Manifest(BaseModel, **stored_as(defaults="habit")):
+    """What a cache holds, and what it was made from."""
+
+    format: int = FORMAT
+    reader_version: int = 1
+    labelling_version: int = 1
+    key: str | None = None  # of all that ingest was given. Unset: the end of the folder's name
+    label_files: list[str] | None = None  # data.labels, as absolute paths
+    settings: dict[str, Any]  # data.* and split.*
+    signature: str  # of the input files
+    decoding: str  # of all that decides a chip's pixels, besides its file
+    fingerprint: str  # of pixels, labels and splits: the same on every machine
+    test_only: bool
+    chips: int
+    positives: int
+    splits: dict[str, int]
+    skipped: int
+    bands: tuple[str, ...]
+    size: int
+    source_size: tuple[int, int]  # the usual height and width of a chip before resizing
+    chip_metres: tuple[float, float] | None
+    positive: tuple[str, ...]
+    defaults: DatasetDefaults | None
+    readings: list[Reading]
+    notes: list[Note]
+    split_by: str
+    block_km: float | None
+    table_digest: str
+    moments_digest: str | None = None
+    array_written: int
+
+    @property
+    def made_with(self) -> dict[str, Any]:
+        """The settings that have a value, in a form that holds in any folder."""
+        labels = {"data.labels": self.label_files} if self.label_files else {}
+        return {key: value for key, value in self.settings.items() if value is not None} | labels
+
+    @property
+    def versions(self) -> tuple[int, int]:
+        return self.reader_version, self.labelling_version
+
+
+def chip_digest(quantised: np.ndarray) -> str:
+    return xxhash.xxh3_64_hexdigest(quantised.data)
+
+
+def chip_moments(chip: np.ndarray) -> np.ndarray:
+    """(bands, 3): the count, mean and mean square of the valid values of (bands, rows, columns)."""
+    values = chip.reshape(len(chip), -1)
+    moments = np.empty((3, len(chip)), np.float32)
+    moments[0], moments[1] = values.shape[1], values.sum(axis=1)
+    if np.isnan(moments[1]).any():
+        moments[0] = np.count_nonzero(~np.isnan(values), axis=1)
+        values = np.nan_to_num(values)
+        moments[1] = values.sum(axis=1)
+    moments[2] = np.vecdot(values, values)
+    moments[1:] /= np.maximum(moments[0], 1)
+    return moments.T
+
+
+@dataclass(frozen=True)
+class Cache:
+    """One cache folder. With `resplit`, the same chips divided otherwise, as for a fold."""
+
+    path: Path
+    manifest: Manifest
+    resplit: np.ndarray | None = field(default=None, repr=False)
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        try:
+            return cls(path, parse_stored(Manifest, (path / MANIFEST).read_bytes(), path))
+        except (OSError, ValueError) as error:
+            raise _damaged(path, "its manifest is missing or unreadable") from error
+
+    def verified(self) -> Self:
+        """Raise unless the cache is whole. All pixels are hashed if their file was touched."""
+        try:
+            shape = self.manifest.chips, len(self.manifest.bands), *[self.manifest.size] * 2
+            untouched = (self.path / ARRAY).stat().st_mtime_ns == self.manifest.array_written
+            step = math.ceil(shape[0] / _SPOT_CHECKS) if untouched else 1
+            whole = (
+                file_digest(self.path / TABLE) == self.manifest.table_digest
+                and self.quantised.shape == shape
+                and self._moments_are_whole()
+                and all(
+                    chip_digest(self.quantised[row]) == self.rows[row]["digest"]
+                    for row in range(0, shape[0], step)
+                )
+            )
+        except (OSError, ValueError, EOFError) as error:
+            raise _damaged(self.path, str(error)) from error
+        if not whole:
+            raise _damaged(self.path, "its contents differ from their checksums")
+        return self
+
+    def _moments_are_whole(self) -> bool:
+        if self.manifest.moments_digest:
+            return file_digest(self.path / MOMENTS) == self.manifest.moments_digest
+        # The first caches had no checksum, and took the moments before the values were clipped.
+        return self.moments.shape[:2] == self.quantised.shape[:2] and all(
+            np.allclose(chip_moments(pixels.dequantise(chip)), stored, 1e-3, 1e-3)
+            or np.isin(chip, (pixels.NODATA + 1, 32767)).any()
+            for chip, stored in zip(self.quantised, self.moments, strict=True)
+        )
+
+    @cached_property
+    def quantised(self) -> np.ndarray:
+        """All chips, memory-mapped: int16 (chips, bands, size, size)."""
+        return np.load(self.path / ARRAY, mmap_mode="r")
+
+    @cached_property
+    def moments(self) -> np.ndarray:
+        """(chips, bands, 3): the count, mean and mean square of the valid reflectances."""
+        return np.load(self.path / MOMENTS)
+
+    @cached_property
+    def rows(self) -> list[dict[str, Any]]:
+        return read_csv(self.path / TABLE)
+
+    def column(self, name: str) -> np.ndarray:
+        return np.array([row[name] for row in self.rows], dtype=object)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return self.column("label").astype(int)
+
+    @cached_property
+    def splits(self) -> np.ndarray:
+        return self.column("split") if self.resplit is None else self.resplit
+
+    @cached_property
+    def footprints(self) -> np.ndarray:
+        """(chips, 4, 2) corners in degrees; NaN for chips with no georeferencing."""
+        corners = [row["footprint"].split() or ["nan"] * 8 for row in self.rows]
+        return np.array(corners, dtype=float).reshape(-1, 4, 2)
+
+    @cached_property
+    def split_groups(self) -> np.ndarray:
+        """Each chip's block or group: chips of different ones count as independent."""
+        return self.column("unit")
+
+    def find(self, chips: Iterable[Mapping[str, Any]]) -> np.ndarray:
+        """The row here of each of another table's chips, or -1.
+
+        A chip is known by its file and window, or, if that has moved, by its pixels.
+        """
+        known: dict[object, int] = {}
+        for index, row in enumerate(self.rows):
+            known |= dict.fromkeys(_identities(row), index)
+        found = (next((known[k] for k in _identities(chip) if k in known), -1) for chip in chips)
+        return np.fromiter(found, int)
+
+    def log_notes(self) -> None:
+        """What ingest assumed, and what it left out."""
+        for note in self.manifest.notes:
+            note.log()
+        if self.manifest.skipped:
+            names: dict[str, list[str]] = {}
+            for row in read_csv(self.path / SKIPPED):
+                names.setdefault(row["reason"], []).append(row["name"])
+            for reason, those in list(names.items())[:20]:
+                log.warning(f"{len(those)} left out: {some(those, 5)}: {reason}")
+            log.info(f"All that was left out is listed in {self.path / SKIPPED}")
+
+    def indices(self, *splits: str) -> np.ndarray:
+        return np.flatnonzero(np.isin(self.splits, splits))
+
+    def of_both_classes(self, split: str, each: int, rng: np.random.Generator) -> np.ndarray:
+        """The indices of up to `each` random chips of either class, the negative ones first."""
+        rows = self.indices(split)
+        by_class = (rows[self.labels[rows] == label] for label in (0, 1))
+        return np.concatenate([rng.permutation(those)[:each] for those in by_class])
+
+    def with_splits(self, splits: np.ndarray) -> Self:
+        return replace(self, resplit=splits)
+
+    def band_indices(self, bands: tuple[str, ...]) -> list[int]:
+        if missing := [band for band in bands if band not in self.manifest.bands]:
+            raise StoreError(
+                f"The data lacks {' '.join(missing)}; it has {' '.join(self.manifest.bands)}. "
+                "Choose among those in model.bands, or use imagery with the missing bands."
+            )
+        return [self.manifest.bands.index(band) for band in bands]
+
+    def reflectance(self, indices: np.ndarray, bands: tuple[str, ...]) -> np.ndarray:
+        return pixels.dequantise(self.quantised[indices][:, self.band_indices(bands)])
+
+    def statistics(self, bands: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """Each band's mean and standard deviation, over the training chips alone."""
+        moments = self.moments[self.indices("train")][:, self.band_indices(bands)].astype(float)
+        count, mean, square = moments.transpose(2, 0, 1)
+        weight = count / np.maximum(count.sum(0), 1)
+        mean, square = (weight * mean).sum(0), (weight * square).sum(0)
+        return mean, np.sqrt(np.maximum(square - mean**2, 0))
+
+
+def _identities(row: Mapping[str, Any]) -> tuple[object, ...]:
+    ending = row["path"].replace("\\", "/").rpartition("/")[2]
+    return (row["path"], row["window"]), (ending, row["window"], row["digest"]), row["digest"]
+
+
+def _damaged(path: Path, why: str) -> StoreError:
+    return StoreError(f"The cache {path} is missing or damaged: {why}. Run ingest to rebuild it.")

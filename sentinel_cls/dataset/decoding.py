@@ -1,0 +1,206 @@
+"""Files -> rows of the cache's array, in parallel. Each worker writes its own rows."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from sentinel_cls.bands import CIRRUS, spectral
+from sentinel_cls.config.loading import load_config
+from sentinel_cls.config.sections import DataConfig
+from sentinel_cls.dataset.array_file import ArrayFile
+from sentinel_cls.dataset.cache import Cache, chip_digest, chip_moments
+from sentinel_cls.errors import ImageryError
+from sentinel_cls.geo.grid import Grid, Window
+from sentinel_cls.imagery import pixels
+from sentinel_cls.imagery.notes import Note
+from sentinel_cls.imagery.options import DatasetDefaults, ReadOptions
+from sentinel_cls.imagery.scene import Scene, cloud_share
+from sentinel_cls.labels.samples import Labelled, Sample, Skip
+from sentinel_cls.runtime import console
+from sentinel_cls.runtime.files import digest
+from sentinel_cls.runtime.processes import cores, map_ahead, process_pool
+
+LARGEST_DEFAULT_SIZE = 256
+_PILOT_FILES = 48
+_TILE_ROWS = 1024
+_WORTH_PROCESSES = 2e8  # values to decode: starting workers takes about half a second
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that decides a chip's pixels, besides its file."""
+
+    options: ReadOptions
+    bands: tuple[str, ...]
+    size: int
+
+    @property
+    def key(self) -> str:
+        """Stored in the manifest, so the text must stay whatever the fields are called."""
+        return digest(f"Plan(options={self.options.key}, bands={self.bands!r}, size={self.size})")
+
+
+class DecodedChip(NamedTuple):
+    """What the table records of a chip whose pixels are in the array."""
+
+    digest: str
+    moments: np.ndarray
+    shape: tuple[int, int]
+    crs: str | None
+    corners: Sequence[tuple[float, float]] | None
+    cloud: float | None
+    defaults: DatasetDefaults
+    notes: tuple[Note, ...]
+
+
+Job = tuple[int, Path, Window | None]  # the row to write, and what to write there
+
+
+def make_plan(
+    labelled: Labelled, data: DataConfig, defaults: DatasetDefaults | None
+) -> Plan | None:
+    """Learn from a few files what the set is like. None if no file at all can be read."""
+    options = ReadOptions.of(data, defaults)
+    paths = list(dict.fromkeys(sample.path for sample in labelled.samples))
+    pilot = paths[:: math.ceil(len(paths) / _PILOT_FILES) or 1]
+    # If the whole pilot is unreadable, the first readable file will do.
+    scenes = [*_readable(pilot, options)] or [*islice(_readable(paths, options), 1)]
+    if not scenes:
+        return None
+    band_sets = Counter(scene.bands for scene in scenes)
+    bands = band_sets.most_common(1)[0][0]
+    if (without := tuple(band for band in bands if band != CIRRUS)) in band_sets:
+        bands = without  # L1C and L2A in one set
+    sides = Counter(max(scene.grid.height, scene.grid.width) for scene in scenes)
+    size = labelled.size or data.size or min(sides.most_common(1)[0][0], LARGEST_DEFAULT_SIZE)
+    if not labelled.size and size > max(sides):
+        text = f"data.size={size} only blows up chips of {max(sides)} px: prefer model.input_size"
+        labelled.notes.append(Note(text, True))
+    options = replace(options, defaults=defaults or _dataset_defaults(scenes))
+    return Plan(options, spectral(data.keep_bands or bands), size)
+
+
+def _dataset_defaults(scenes: list["_Seen"]) -> DatasetDefaults:
+    """If a tenth of the files go negative under the declared offset, it is removed in all.
+    Otherwise the most common reading wins, among the files that drew no warning."""
+    voters = [scene for scene in scenes if scene.defaults.offset_rejected]
+    if 10 * len(voters) < len(scenes):
+        voters = [scene for scene in scenes if not any(note.warning for note in scene.notes)]
+    return Counter(scene.defaults for scene in voters or scenes).most_common(1)[0][0]
+
+
+def _readable(paths: list[Path], options: ReadOptions) -> Iterator["_Seen"]:
+    for path in paths:
+        with suppress(ImageryError), Scene(path, options) as scene:
+            yield _Seen(scene.bands, scene.grid, scene.defaults, scene.notes)
+
+
+class _Seen(NamedTuple):
+    bands: tuple[str, ...]
+    grid: Grid
+    defaults: DatasetDefaults
+    notes: list[Note]
+
+
+def decode_all(jobs: list[Job], plan: Plan, array: ArrayFile) -> Iterator[DecodedChip | Skip]:
+    """For each job in order, what was found, or why it failed."""
+    values = len(jobs) * max(len(plan.bands), 10) * plan.size**2
+    parallel = cores() > 1 and values > _WORTH_PROCESSES
+    # Small chips spend their time in Python, where threads only get in each other's way.
+    workers = min(cores(), 16) if parallel or plan.size > 128 else 1
+    batches = list(_batches(jobs, max(1, min(256, len(jobs) // (4 * workers)))))
+    with (
+        process_pool(workers) if parallel else ThreadPoolExecutor(workers) as pool,
+        console.progress("Reading", len(jobs)) as advance,
+    ):
+        for results in map_ahead(pool, partial(_decode_batch, plan, array), batches, 4 * workers):
+            advance(len(results))
+            yield from results
+
+
+def _batches(jobs: list[Job], files: int) -> Iterator[list[Job]]:
+    """A scene is shared out by rows of tiles, so that no two workers decode the same tile."""
+    for part, group in groupby(jobs, key=lambda job: job[2] and (job[1], job[2].row // _TILE_ROWS)):
+        those = list(group)
+        step = len(those) if part else files
+        yield from (those[start : start + step] for start in range(0, len(those), step))
+
+
+def _decode_batch(plan: Plan, array: ArrayFile, jobs: list[Job]) -> list[DecodedChip | Skip]:
+    results: list[DecodedChip | Skip] = []
+    _read_ahead(path for _, path, window in jobs if window is None and plan.size <= 128)
+    with array.writer() as write:
+        for path, group in groupby(jobs, key=lambda job: job[1]):
+            rows, _, wanted = zip(*group, strict=True)
+            end = len(results) + len(rows)
+            try:
+                with Scene(path, plan.options) as scene:
+                    windows = [window or scene.grid.whole for window in wanted]
+                    chips = scene.read_chips(plan.bands, plan.size, windows)
+                    for row, window, chip in zip(rows, windows, chips, strict=True):
+                        quantised, decoded = _describe(scene, window, chip, plan)
+                        write(row, quantised)
+                        results.append(decoded)
+            except ImageryError as error:
+                results += [Skip.unreadable(path, error)] * (end - len(results))
+    return results
+
+
+def _read_ahead(paths: Iterable[Path]) -> None:
+    """Ask the disk for a batch of small files at once, rather than wait for each in turn."""
+    for path in paths if hasattr(os, "posix_fadvise") else ():
+        with suppress(OSError), path.open("rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 2**20, os.POSIX_FADV_WILLNEED)
+
+
+def _describe(
+    scene: Scene, window: Window, chip: np.ndarray, plan: Plan
+) -> tuple[np.ndarray, DecodedChip]:
+    quantised = pixels.quantise(chip)
+    notes, grid = scene.notes, scene.grid
+    if scene.bands != plan.bands:
+        unused = " ".join(band for band in scene.bands if band not in plan.bands)
+        notes = [*notes, Note(f"Not cached: {unused} (data.keep_bands)")]
+    return quantised, DecodedChip(
+        chip_digest(quantised),
+        chip_moments(chip),
+        (window.height, window.width),
+        grid.crs,
+        grid.corners(window) if grid.georeferenced else None,
+        cloud_share(scene.clouds(window)),
+        scene.defaults,
+        tuple(notes),
+    )
+
+
+def refusals(samples: list[Sample], options: ReadOptions) -> Iterator[Skip]:
+    """Why each file cannot be opened."""
+    for path in dict.fromkeys(sample.path for sample in samples):
+        try:
+            Scene(path, options).close()
+        except ImageryError as error:
+            yield Skip.unreadable(path, error)
+
+
+def holds_same_chips(cache: Cache, root: Path) -> bool:
+    """Whether `root` is the cache's data under another name, going by a few of its chips."""
+    manifest, old_root = cache.manifest, cache.manifest.settings["data.path"]
+    options = ReadOptions.of(load_config(settings=manifest.settings).data, manifest.defaults)
+    rows, same = cache.rows[:: math.ceil(manifest.chips / 8)] if old_root else [], 0
+    for row in rows:
+        path = root / os.path.relpath(row["path"], old_root)
+        with suppress(ImageryError), Scene(path, options) as scene:
+            window = Window(*map(int, row["window"].split())) if row["window"] else scene.grid.whole
+            (chip,) = scene.read_chips(manifest.bands, manifest.size, [window])
+            same += chip_digest(pixels.quantise(chip)) == row["digest"]
+    return same > len(rows) / 2

@@ -1,1 +1,0 @@
-"""Pruned and quantised ONNX models, measured and gated."""

@@ -1,0 +1,1 @@
+"""Pixel grids, vector files and overlap on the ground."""

@@ -1,0 +1,1 @@
+"""Prediction for chips and scenes. Imports torch only for a torch model."""

@@ -1,0 +1,118 @@
+"""Runs a model file: chips of the model's own size and bands -> probabilities."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from sentinel_cls.config.sections import DataConfig
+from sentinel_cls.dataset.cache import Cache
+from sentinel_cls.errors import StoreError
+from sentinel_cls.imagery.notes import NoteLogger
+from sentinel_cls.imagery.options import ReadOptions
+from sentinel_cls.inference.drift import brightness_drift
+from sentinel_cls.model.spec import ModelSpec, damaged, is_safetensors, prefix_checksum
+from sentinel_cls.runtime import console
+from sentinel_cls.runtime.processes import cores_per_process
+
+if TYPE_CHECKING:
+    import onnxruntime
+
+
+class Backend(Protocol):
+    """Reflectance (chips, bands, size, size) -> calibrated probabilities (chips,)."""
+
+    spec: ModelSpec
+
+    def __call__(self, chips: np.ndarray) -> np.ndarray: ...
+
+
+class TorchBackend:
+    """A safetensors model."""
+
+    def __init__(self, path: Path) -> None:
+        from sentinel_cls.model.files import load_model
+        from sentinel_cls.runtime.devices import pick_device
+
+        network, self.spec = load_model(path)
+        self.device = pick_device()
+        self.network = network.to(self.device).requires_grad_(False)
+
+    def __call__(self, chips: np.ndarray) -> np.ndarray:
+        import torch
+
+        # Full precision, so that every device and the exported file give the same answer.
+        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            logits = self.network(torch.tensor(chips, device=self.device))
+        return self.spec.probability(logits.cpu().numpy())
+
+
+class OnnxBackend:
+    """An exported model."""
+
+    def __init__(self, path: Path) -> None:
+        content = path.read_bytes()
+        try:
+            self.session = onnx_session(content)
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            raise damaged(path, "it is not valid ONNX") from error
+        metadata = self.session.get_modelmeta().custom_metadata_map
+        self.spec = ModelSpec.from_metadata(metadata, path)
+        length = metadata.get("checksum", "").partition(":")[0]
+        if length.isdecimal() and prefix_checksum(content[: int(length)]) != metadata["checksum"]:
+            raise damaged(path, "its graph differs from its checksum")
+
+    def __call__(self, chips: np.ndarray) -> np.ndarray:
+        return self.session.run(None, {"reflectance": chips})[0].astype(float)
+
+
+def onnx_session(model: bytes) -> "onnxruntime.InferenceSession":
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = cores_per_process()
+    options.log_severity_level = 4
+    # Idle threads would spin, and starve the thread that decodes the next chips.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def open_backend(path: Path) -> Backend:
+    if is_safetensors(path):
+        return TorchBackend(path)
+    with path.open("rb") as file:
+        if file.read(1) == b"\x08":  # ONNX begins with its version
+            return OnnxBackend(path)
+    raise StoreError(
+        f"{path} is not a sentinel_cls model. Use a .safetensors file from train, or an .onnx "
+        "file from export."
+    )
+
+
+class Predictor:
+    """Scores batches of chips through a backend, and warns of input unlike the training data."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend, self.spec = backend, backend.spec
+        self.bands, self.threshold = self.spec.bands, self.spec.threshold
+        self.batch_size = int(np.clip(2**19 // self.spec.input_size**2, 1, 64))
+        self.notes = NoteLogger()
+
+    def score(self, chips: np.ndarray, check: bool = True) -> np.ndarray:
+        """Probabilities for one batch that already has the model's bands and size."""
+        if check:
+            self.notes.log("Input", brightness_drift(chips, self.spec))
+        return self.backend(np.ascontiguousarray(chips))
+
+    def score_cache(self, cache: Cache, rows: np.ndarray) -> np.ndarray:
+        """Probabilities for those chips of a cache."""
+        scores = [np.empty(0)]
+        with console.progress("Scoring", len(rows)) as advance:
+            for start in range(0, len(rows), self.batch_size):
+                chips = cache.reflectance(rows[start : start + self.batch_size], self.bands)
+                scores.append(self.score(chips, check=False))
+                advance(len(chips))
+        return np.concatenate(scores)
+
+    def read_options(self, data: DataConfig) -> ReadOptions:
+        return ReadOptions.of(data, self.spec.defaults)

@@ -1,0 +1,165 @@
+"""Scores every chip of a scene, strip by strip, decoding the next strip meanwhile."""
+
+import math
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+import rasterio
+import shapely
+
+from sentinel_cls.bands import RGB, spectral
+from sentinel_cls.config.sections import PredictConfig
+from sentinel_cls.errors import ImageryError
+from sentinel_cls.geo.grid import Window, pixels_across
+from sentinel_cls.geo.vectors import in_pixels, read_area
+from sentinel_cls.imagery import pixels
+from sentinel_cls.imagery.notes import Note
+from sentinel_cls.imagery.scene import Scene, cloud_share
+from sentinel_cls.inference.backends import Predictor
+from sentinel_cls.inference.drift import brightness_drift
+from sentinel_cls.inference.windows import WindowGrid
+from sentinel_cls.runtime import console
+from sentinel_cls.runtime.console import log
+from sentinel_cls.runtime.processes import map_ahead
+
+_STRIP_BYTES = 96 * 2**20
+# Holds two rows of a product's JPEG 2000 tiles, so that low strips decode each tile once.
+_GDAL_CACHE_BYTES = 400 * 2**20
+_MIN_VALID = 0.1  # a chip with less data than this is empty
+_BACKDROP_SIDE = 1400
+_FINEST_METRES = 10.0
+
+
+class _Strip(NamedTuple):
+    window: Window
+    chips: np.ndarray  # (n, 2) indices into the grid's distinct rows and columns
+
+
+def make_windows(scene: Scene, model: Predictor, stride: int | None) -> WindowGrid:
+    """Chips that cover as much ground as those in training."""
+    spec = model.spec
+    if not scene.grid.georeferenced:
+        raise ImageryError(f"{scene.path}: it has no CRS, so it cannot be mapped. Georeference it.")
+    metres = spec.chip_metres or np.multiply(spec.source_size, _FINEST_METRES)
+    pixel = scene.grid.pixel_metres()
+    notes = []
+    if not spec.chip_metres:
+        notes.append(Note("The training chips had no georeferencing: assumed 10 m pixels"))
+    if min(pixel) > 1.5 * max(np.divide(metres, spec.chip_size)):
+        notes.append(Note(f"Its pixel size, {min(pixel):.0f} m, is coarser than in training", True))
+    model.notes.log(scene.path, scene.notes + notes)
+    height, width = (pixels_across(metres[i], pixel[i], spec.source_size[i]) for i in (0, 1))
+    step = (stride, stride) if stride else (max(1, height // 2), max(1, width // 2))
+    return WindowGrid.over(scene.grid, (height, width), step)
+
+
+class Scan:
+    """One pass over a scene. It also fills `backdrop`, a small picture in true colour."""
+
+    def __init__(
+        self, model: Predictor, scene: Scene, windows: WindowGrid, settings: PredictConfig
+    ) -> None:
+        self.model, self.scene, self.windows, self.settings = model, scene, windows, settings
+        scene.require(model.bands)
+        if settings.max_cloud is not None and scene.clouds(Window(0, 0, 1, 1)) is None:
+            raise ImageryError(f"{scene.path}: it has no SCL layer, which predict.max_cloud needs.")
+        # The model's bands come first; the rest are only for the picture.
+        extra = set(RGB) - set(model.bands) if set(RGB) <= set(scene.bands) else set()
+        self._bands = (*model.bands, *spectral(extra))
+        self._step = math.ceil(max(scene.grid.height, scene.grid.width) / _BACKDROP_SIDE)
+        shape = math.ceil(scene.grid.height / self._step), math.ceil(scene.grid.width / self._step)
+        self.backdrop = np.zeros((*shape, 3), np.uint8)
+
+    def run(self) -> np.ndarray:
+        """The map: float32 probabilities by cell, NaN where no chip was scored."""
+        wanted = self._wanted()
+        scores = np.full(wanted.shape, np.nan, np.float32)
+        with (
+            rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES),
+            ThreadPoolExecutor(1) as reader,
+            console.progress(self.scene.path.name[:40], int(wanted.sum())) as advance,
+        ):
+            strips = list(self._strips(wanted))
+            # For one look at the whole: a single batch may be all sea or all cloud.
+            seen: list[np.ndarray] = []
+            for strip, (values, clouds) in zip(
+                strips, map_ahead(reader, self._read, strips, 1), strict=True
+            ):
+                for places, chips in self._batches(strip, values, clouds):
+                    scores[tuple(places.T)] = self.model.score(chips, check=False)
+                    if len(seen) < 4096:
+                        seen.append(chips[:1, :, ::8, ::8].copy())
+                advance(len(strip.chips))
+        if seen:
+            self.model.notes.log(
+                self.scene.path, brightness_drift(np.concatenate(seen), self.model.spec)
+            )
+        return self.windows.to_cells(scores)
+
+    def _wanted(self) -> np.ndarray:
+        rows, columns = self.windows.rows, self.windows.columns
+        wanted = np.ones((len(rows.starts), len(columns.starts)), bool)
+        if self.settings.area:
+            (area,) = in_pixels(np.array([read_area(self.settings.area)]), self.scene.grid)
+            shapely.prepare(area)
+            left = columns.starts + (columns.chip - columns.stride) / 2
+            for row, top in enumerate(rows.starts + (rows.chip - rows.stride) / 2):
+                cells = shapely.box(
+                    left + 0.01, top + 0.01, left + columns.stride - 0.01, top + rows.stride - 0.01
+                )
+                wanted[row] = shapely.intersects(area, cells)
+            if not wanted.any():
+                log.warning(f"{self.scene.path} lies outside predict.area, so its map is empty")
+        return wanted
+
+    def _strips(self, wanted: np.ndarray) -> Iterator[_Strip]:
+        rows, columns = self.windows.rows, self.windows.columns
+        budget = _STRIP_BYTES // (4 * len(self._bands))
+        width = min(columns.length, 12_000, budget // rows.chip)
+        across = max(1, (width - columns.chip) // columns.stride + 2)
+        down = max(1, (budget // width - rows.chip) // rows.stride + 1)
+        for left in range(0, wanted.shape[1], across):
+            for top in range(0, wanted.shape[0], down):
+                part = wanted[top : top + down, left : left + across]
+                chips = np.argwhere(part) + np.array([top, left])
+                if len(chips):
+                    y, x = rows.starts[chips[:, 0]], columns.starts[chips[:, 1]]
+                    size = np.ptp(y) + rows.chip, np.ptp(x) + columns.chip
+                    yield _Strip(Window(*map(int, (y.min(), x.min(), *size))), chips)
+
+    def _read(self, strip: _Strip) -> tuple[np.ndarray, np.ndarray | None]:
+        window, step = strip.window, self._step
+        values = self.scene.read(window, self._bands)
+        small = values[:, -window.row % step :: step, -window.column % step :: step]
+        top, left = math.ceil(window.row / step), math.ceil(window.column / step)
+        part = self.backdrop[top : top + small.shape[1], left : left + small.shape[2]]
+        part[:] = pixels.colour(small, self._bands)[: len(part), : part.shape[1]]
+        clouds = None if self.settings.max_cloud is None else self.scene.clouds(window)
+        return values[: len(self.model.bands)], clouds
+
+    def _batches(
+        self, strip: _Strip, values: np.ndarray, clouds: np.ndarray | None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        rows, columns, size = self.windows.rows, self.windows.columns, self.model.spec.chip_size
+        missing = np.isnan(values[0])
+        for band in values[1:] if missing.any() else ():
+            missing &= np.isnan(band)
+        max_cloud = self.settings.max_cloud or 0
+        places, chips = [], []
+        for row, column in strip.chips.tolist():
+            top = rows.starts[row] - strip.window.row
+            left = columns.starts[column] - strip.window.column
+            area = Window(top, left, rows.chip, columns.chip).slices
+            if np.count_nonzero(missing[area]) > (1 - _MIN_VALID) * rows.chip * columns.chip:
+                continue
+            if clouds is not None and (cloud_share(clouds[area]) or 0) > max_cloud:
+                continue
+            places.append((row, column))
+            chips.append(pixels.resize(values[:, *area], size, size))
+            if len(chips) == self.model.batch_size:
+                yield np.array(places), np.stack(chips)
+                places, chips = [], []
+        if chips:
+            yield np.array(places), np.stack(chips)

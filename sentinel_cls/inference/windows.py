@@ -1,0 +1,75 @@
+"""The sliding-window grid: where a scan's chips lie, and which cell of the map each one fills."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from affine import Affine
+
+from sentinel_cls.geo.grid import Grid, Window
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Cells are `stride` long and centred on their chips. They run on to the scene's edges,
+    where a chip that would hang over is moved back inside."""
+
+    length: int
+    chip: int
+    stride: int
+
+    @cached_property
+    def _cells(self) -> range:
+        margin = (self.chip - self.stride) / 2
+        return range(
+            math.floor(-margin / self.stride), math.ceil((self.length - margin) / self.stride)
+        )
+
+    @property
+    def origin(self) -> float:
+        """Where the first cell begins, in scene pixels."""
+        return self._cells[0] * self.stride + (self.chip - self.stride) / 2
+
+    @cached_property
+    def cell_starts(self) -> np.ndarray:
+        """For each cell, the first pixel of its chip."""
+        return (np.array(self._cells) * self.stride).clip(0, max(0, self.length - self.chip))
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The first pixel of each distinct chip."""
+        return np.unique(self.cell_starts)
+
+
+@dataclass(frozen=True)
+class WindowGrid:
+    """The chips of a scan, and the cells of its map."""
+
+    scene: Grid
+    rows: Axis
+    columns: Axis
+
+    @classmethod
+    def over(cls, scene: Grid, chip: tuple[int, int], stride: tuple[int, int]) -> "WindowGrid":
+        return cls(
+            scene, Axis(scene.height, chip[0], stride[0]), Axis(scene.width, chip[1], stride[1])
+        )
+
+    @property
+    def transform(self) -> Affine:
+        """The map's."""
+        assert self.scene.transform
+        shift = Affine.translation(self.columns.origin, self.rows.origin)
+        return self.scene.transform * shift * Affine.scale(self.columns.stride, self.rows.stride)
+
+    def to_cells(self, by_chip: np.ndarray) -> np.ndarray:
+        rows, columns = (
+            np.searchsorted(a.starts, a.cell_starts) for a in (self.rows, self.columns)
+        )
+        return by_chip[np.ix_(rows, columns)]
+
+    def window(self, row: int, column: int) -> Window:
+        """The chip of a cell."""
+        top, left = int(self.rows.cell_starts[row]), int(self.columns.cell_starts[column])
+        return Window(top, left, self.rows.chip, self.columns.chip)

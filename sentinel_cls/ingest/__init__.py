@@ -1,1 +1,0 @@
-"""Imagery and labels -> one cache of chips, with splits. No torch."""

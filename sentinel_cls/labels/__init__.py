@@ -1,0 +1,1 @@
+"""Folders, tables and vector files -> labelled samples."""

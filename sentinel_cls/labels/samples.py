@@ -1,0 +1,73 @@
+"""What every kind of label comes down to: a list of chips to read, and a list of what is not."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from sentinel_cls.errors import ImageryError, LabelError
+from sentinel_cls.geo.grid import Window
+from sentinel_cls.imagery.notes import Note
+from sentinel_cls.imagery.options import DatasetDefaults
+
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
+    **dict.fromkeys(("test", "testing", "holdout"), "test"),
+}
+
+
+class Sample(NamedTuple):
+    """One chip to read, and its label."""
+
+    path: Path
+    class_name: str
+    label: int
+    split: str = ""
+    group: str = ""
+    window: Window | None = None  # set where the chip is a part of a scene
+
+
+class Skip(NamedTuple):
+    """Something that is left out. A fault stops the ingest, unless data.skip_bad is set."""
+
+    name: str
+    reason: str
+    fault: bool
+
+    @classmethod
+    def unreadable(cls, path: Path, error: ImageryError) -> "Skip":
+        return cls(str(path), str(error).removeprefix(f"{path}: "), True)
+
+
+class Fit(NamedTuple):
+    """What a finished model expects of a set that is ingested only to test it."""
+
+    chip_metres: tuple[float, float] | None
+    defaults: DatasetDefaults | None
+
+
+@dataclass
+class Labelled:
+    """All that the labels of a data set give."""
+
+    samples: list[Sample]
+    positive: tuple[str, ...]  # the names of the positive classes
+    skips: list[Skip] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    size: int | None = None  # set where the chips are cut from scenes
+
+
+def split_word(text: str) -> str | None:
+    return _SPLIT_WORDS.get(text.strip().lower())
+
+
+def split_folder(folders: tuple[str, ...]) -> str:
+    """The split that the first such folder names, or nothing."""
+    return next(filter(None, map(split_word, folders)), "")
+
+
+def parse_split(text: str, where: str) -> str:
+    split = split_word(text)
+    if text and not split:
+        raise LabelError(f"{where}: the split {text!r} is unknown. Write train, val or test.")
+    return split or ""

@@ -1,0 +1,1 @@
+"""Ranking, calibration, thresholds and intervals."""

@@ -1,0 +1,91 @@
+"""The look that all plots share, and the plots that stand outside the report."""
+
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
+
+from sentinel_cls.compression.comparison import Variant
+from sentinel_cls.runtime.files import atomic
+
+BLUE, ORANGE, GREEN, RED, GREY = "#1f6fb2", "#e08a1e", "#2a9d78", "#c8372d", "#8a949e"
+_HALF_LINE = 10  # letters of a caption
+_STYLE = {
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.titlesize": 11,
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "lines.linewidth": 2,
+    "text.parse_math": False,
+}
+
+
+@contextmanager
+def chart(path: Path, title: str, x: str = "", y: str = "", width: float = 4.2) -> Iterator[Axes]:
+    """Axes to draw on, saved as a PNG afterwards."""
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        figure = Figure(figsize=(width, 3.6), dpi=140, layout="constrained")
+        yield figure.add_subplot(title=title, xlabel=x, ylabel=y)
+        with atomic(path) as partial:
+            figure.savefig(partial, format="png")
+
+
+def plot_exports(path: Path, variants: list[Variant], recommended: Variant, floor: float) -> None:
+    with chart(
+        path, "Speed against accuracy", "Chips per second", "Validation AP", width=6.5
+    ) as axes:
+        axes.axhline(floor, color=GREY, lw=1, ls="--", label="the gate")
+        for place, variant in enumerate(sorted(variants, key=lambda v: v.chips_per_second)):
+            point = variant.chips_per_second, variant.val_average_precision
+            colour = GREEN if variant is recommended else BLUE if variant.passed else RED
+            axes.plot(
+                *point,
+                "o",
+                color=colour,
+                ms=9,
+                label="recommended" if variant is recommended else None,
+            )
+            text, rise = f"{variant.name}\n{variant.bytes / 1e6:.1f} MB", -28 if place % 2 else 9
+            axes.annotate(text, point, (0, rise), textcoords="offset points", ha="center", size=9)
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.minorticks_off()
+        axes.margins(0.12, 0.35)
+        axes.legend(loc="lower left", ncols=2)
+
+
+def save_sheet(
+    path: Path, pictures: Sequence[np.ndarray], captions: Sequence[str], columns: int = 8
+) -> None:
+    """A contact sheet of pictures (height, width, 3)."""
+    columns = min(columns, len(pictures))
+    rows = math.ceil(len(pictures) / columns)
+    figure = Figure(figsize=(1.5 * columns, 1.85 * rows), dpi=110)
+    figure.subplots_adjust(0.01, 0.03 / rows, 0.99, 1 - 0.2 / rows, 0.06, 0.3)
+    for place, (picture, caption) in enumerate(zip(pictures, captions, strict=True), 1):
+        axes = figure.add_subplot(rows, columns, place)
+        axes.imshow(picture, interpolation="nearest")
+        title = "\n".join(map(_shortened, caption.splitlines()))
+        axes.set_title(title, fontsize=8, pad=3, parse_math=False)  # a name may hold a $
+        axes.set_axis_off()
+    with atomic(path) as partial, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about letters that the font lacks
+        figure.savefig(partial, format="png")
+
+
+def _shortened(line: str) -> str:
+    """Names differ at their start or at their end."""
+    return f"{line[:_HALF_LINE]}…{line[-_HALF_LINE:]}" if len(line) > 2 * _HALF_LINE + 1 else line

@@ -1,0 +1,115 @@
+"""The report: one HTML file that needs nothing else."""
+
+import base64
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import numpy as np
+
+from sentinel_cls import __version__
+from sentinel_cls.dataset.cache import Cache
+from sentinel_cls.errors import counted
+from sentinel_cls.evaluation.explain import grad_cam
+from sentinel_cls.evaluation.findings import Findings, Suspects
+from sentinel_cls.imagery import pixels
+from sentinel_cls.inference.classifier import Classifier
+from sentinel_cls.metrics import scores as metrics
+from sentinel_cls.runtime.files import write_text
+
+_SHOWN = 12
+
+
+def verdict(findings: Findings) -> list[str]:
+    """The result in plain words, the main point first."""
+    counts = metrics.confusion(findings.labels, findings.flagged)
+    hits, alarms = counts["true_positives"], counts["false_positives"]
+    precision, chance = findings.scores["average_precision"], findings.labels.mean()
+    sentences = [
+        f"It finds {hits:,} of {findings.labels.sum():,} positive test chips, with "
+        f"{counted(alarms, 'false alarm')} among {(findings.labels == 0).sum():,} negative ones.",
+        f"Average precision is {precision.value:.3f}, and very likely between {precision.low:.2f} "
+        f"and {precision.high:.2f} on new ground of the same kind. Guessing scores {chance:.2f}.",
+    ]
+    if findings.scores["roc_auc"].low <= 0.5:
+        sentences.append("This test cannot tell the model from guessing.")
+    if findings.baseline and findings.gain:
+        gain, simple = findings.gain, findings.baseline["average_precision"].value
+        outcome = (
+            "clearly better"
+            if gain.low > 0.001
+            else "worse"
+            if gain.high < -0.001
+            else "not clearly better"
+        )
+        sentences.append(
+            f"A regression on band statistics scores {simple:.3f}; the network is {outcome}."
+        )
+    return sentences
+
+
+def write_report(
+    path: Path,
+    name: str,
+    model: Classifier,
+    findings: Findings,
+    pictures: dict[str, Path],
+    suspects: Suspects | None,
+) -> None:
+    cache = findings.cache
+    wrong = np.flatnonzero(findings.flagged != findings.labels)
+    wrong = wrong[np.argsort(-np.abs(findings.labels - findings.probabilities)[wrong])][:_SHOWN]
+    doubted = min(int((suspects.doubt > 0.5).sum()), _SHOWN) if suspects else 0
+    heat = grad_cam(
+        model, cache.reflectance(findings.rows[wrong], model.bands), findings.flagged[wrong]
+    )
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    page = environment.get_template("report.html").render(
+        name=name,
+        spec=model.spec,
+        manifest=cache.manifest,
+        findings=findings,
+        verdict=verdict(findings),
+        metric_names=metrics.METRICS,
+        pictures={title: _inline(file.read_bytes()) for title, file in pictures.items()},
+        mistakes=_cards(cache, findings.rows[wrong], findings.probabilities[wrong], heat),
+        suspects=suspects,
+        suspect_cards=_cards(cache, suspects.rows[:doubted], suspects.probabilities[:doubted])
+        if suspects
+        else [],
+        today=date.today().isoformat(),
+        version=__version__,
+    )
+    write_text(path, page)
+
+
+def _cards(
+    cache: Cache, rows: np.ndarray, probabilities: np.ndarray, heat: np.ndarray | None = None
+) -> list[dict[str, Any]]:
+    bands, cards = cache.manifest.bands, []
+    for place, (row, chip) in enumerate(zip(rows, cache.reflectance(rows, bands), strict=True)):
+        views = {"true colour": pixels.colour(chip, bands)}
+        if set(pixels.FALSE_COLOUR) <= set(bands):
+            views["false colour"] = pixels.colour(chip, bands, pixels.FALSE_COLOUR)
+        if heat is not None:
+            glow = 255 * matplotlib.colormaps["inferno"](heat[place])[..., :3]
+            views["Grad-CAM"] = (0.45 * views["true colour"] + 0.55 * glow).astype(np.uint8)
+        encoded = {k: _inline(pixels.to_png(v)) for k, v in views.items()}
+        entry = cache.rows[row]
+        where = "row {}, column {}".format(*entry["window"].split()) if entry["window"] else ""
+        file = Path(entry["path"]).name
+        cards.append(
+            entry
+            | {"file": file, "where": where, "probability": probabilities[place], "views": encoded}
+        )
+    return cards
+
+
+def _inline(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()

@@ -1,0 +1,1 @@
+"""Logging, processes, devices, atomic writes and locks."""

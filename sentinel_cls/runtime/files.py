@@ -1,0 +1,159 @@
+"""How anything is put on disk: whole or not at all, versioned, and safe for spreadsheets."""
+
+import csv
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import xxhash
+from charset_normalizer import from_bytes
+
+from sentinel_cls.errors import StoreError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+Stored = TypeVar("Stored", bound="BaseModel")
+
+# Marks a folder that we wrote, so that it is never taken for the user's imagery.
+OUTPUT_MARKER = ".sentinel-cls"
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+def output_folder(path: Path) -> Path:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        (path / OUTPUT_MARKER).touch()
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write to {path}: {error.strerror}. Choose another place with --workdir."
+        ) from error
+    return path
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary name for a file or folder, which becomes `path` only on success.
+
+    A folder that is there already gets the new files, and keeps any others.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield partial
+        for file in files_of(partial):  # or a power cut could leave the name without the content
+            with file.open("r+b") as opened:
+                os.fsync(opened.fileno())
+        _move(partial, path)
+    except OSError as error:
+        if error.errno and (not error.filename or partial.name in str(error.filename)):
+            error.filename = str(path)  # a failed write names no file
+        raise
+    finally:
+        _remove(partial)
+
+
+def files_of(path: Path) -> list[Path]:
+    """The file itself, or all under a folder."""
+    return [file for file in (path, *path.rglob("*")) if file.is_file()]
+
+
+def _move(source: Path, target: Path) -> None:
+    if source.is_dir() and target.is_dir():
+        for child in list(source.iterdir()):
+            _move(child, target / child.name)
+    else:
+        source.replace(target)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    elif path.exists():
+        path.unlink()
+
+
+def remove_partials(folder: Path) -> None:
+    """Remove what killed processes left. The caller holds the folder's lock."""
+    for partial in folder.glob(".partial-*"):
+        _remove(partial)
+
+
+def read_text(path: Path) -> str:
+    """A user's text file, in whichever encoding their editor or spreadsheet chose."""
+    return str(from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS).best() or "")
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: Path, content: object) -> None:
+    write_text(path, json.dumps(content, indent=1, default=os.fspath))
+
+
+def check_format(found: object, supported: int, path: Path) -> None:
+    if not isinstance(found, int):
+        raise StoreError(f"{path} was not written by sentinel_cls: it has no format version.")
+    if found > supported:
+        raise StoreError(
+            f"{path} has format {found}, and this release reads up to {supported}. "
+            "Upgrade sentinel_cls to open it."
+        )
+
+
+def parse_stored(kind: type[Stored], text: str | bytes, path: Path) -> Stored:
+    """JSON of a record with a `format` field. Raises ValueError if it is damaged."""
+    fields = json.loads(text)
+    if not isinstance(fields, dict):
+        raise ValueError("it is no JSON object")
+    check_format(fields.get("format"), kind.model_fields["format"].default, path)
+    return kind(**fields)
+
+
+def stored_as(**names: str) -> Any:
+    """pydantic's configuration for a record whose fields are stored under other names."""
+    both_ways = {"populate_by_name": True, "serialize_by_alias": True}
+    return both_ways | {"alias_generator": lambda name: names.get(name, name)}
+
+
+def digest(*parts: object) -> str:
+    """A short, stable name for anything that JSON can hold."""
+    return xxhash.xxh3_64_hexdigest(json.dumps(parts, sort_keys=True, default=str).encode())
+
+
+def file_digest(path: Path) -> str:
+    return xxhash.xxh3_64_hexdigest(path.read_bytes())
+
+
+def as_text(cell: object) -> object:
+    """Keep a spreadsheet from running a name as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with (
+        atomic(path) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows(map(as_text, row) for row in rows)
+
+
+def read_csv(path: Path) -> list[dict[str, Any]]:
+    """Read back what `write_csv` wrote."""
+    with path.open(newline="", encoding="utf-8", errors="surrogateescape") as file:
+        rows = csv.reader(file)
+        header = next(rows, [])
+        return [
+            {name: cell.removeprefix("'") for name, cell in zip(header, row, strict=True)}
+            for row in rows
+        ]

@@ -1,0 +1,92 @@
+"""Pools of worker processes that are safe in scripts and notebooks, and die with their parent."""
+
+import atexit
+import gc
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
+from pathlib import Path
+from typing import TypeVar
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+def cores() -> int:
+    """Those that this process may use, within a container's limits too."""
+    from loky import cpu_count
+
+    return cpu_count()
+
+
+def cores_per_process() -> int:
+    """This process's share, where torchrun has started several."""
+    return max(1, cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+def process_pool(size: int) -> Executor:
+    # GDAL handles do not survive a fork, and spawn would run an unguarded script again.
+    from loky import ProcessPoolExecutor
+
+    env = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    # Without it, glibc returns each chip's memory, and faults it in again.
+    env["MALLOC_TOP_PAD_"] = str(2**24)
+    return ProcessPoolExecutor(size, initializer=_become_worker, initargs=(os.getpid(),), env=env)
+
+
+def _become_worker(parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    exit_with_parent(parent)
+    exit_quickly()
+
+
+def exit_quickly() -> None:
+    """Skip the last garbage collection: over the objects of torch or MLflow, it takes a second."""
+    atexit.register(gc.freeze)
+
+
+def exit_with_parent(parent: int) -> None:
+    """End this process when `parent` is gone, even if it was killed outright."""
+    import psutil
+
+    process = psutil.Process(parent)
+
+    def watch() -> None:
+        try:
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def map_ahead(
+    pool: Executor, work: Callable[[Job], Result], jobs: Iterable[Job], ahead: int
+) -> Iterator[Result]:
+    """Like `pool.map`, with no more than `ahead` results waiting, so that memory stays bounded."""
+    pending: deque[Future[Result]] = deque()
+    try:
+        for job in jobs:
+            pending.append(pool.submit(work, job))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def finish_rank(failed: bool) -> None:
+    """torchrun kills all its processes when one exits with an error, so that one must go last."""
+    if error_file := os.environ.get("TORCHELASTIC_ERROR_FILE"):
+        own = Path(error_file).parent  # torchrun makes one for each of this machine's processes
+        (own / "finished").touch()
+        count = int(os.environ["LOCAL_WORLD_SIZE"])
+        while failed and len([*own.parent.glob("*/finished")]) < count:
+            time.sleep(0.2)

@@ -1,0 +1,1 @@
+"""One module for each command: read these first. A stage imports libraries, never another stage."""

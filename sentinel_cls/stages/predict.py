@@ -1,0 +1,161 @@
+"""The predict command: many inputs -> a table of chips, or a map of each scene."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sentinel_cls.config.loading import under, with_settings
+from sentinel_cls.config.sections import Config
+from sentinel_cls.dataset.inputs import DEMO_SCENE
+from sentinel_cls.errors import ConfigError, ImageryError, SentinelError, StoreError
+from sentinel_cls.imagery.scene import Scene
+from sentinel_cls.inference.classifier import Classifier, Prediction, expand
+from sentinel_cls.inference.loading import load
+from sentinel_cls.inference.maps import MAP_SUFFIXES, MapInfo, SceneMap, map_scene
+from sentinel_cls.runtime import console
+from sentinel_cls.runtime.console import log
+from sentinel_cls.runtime.files import digest, output_folder, write_csv
+from sentinel_cls.runtime.outputs import output, require_unedited
+from sentinel_cls.workspace.workspace import Workspace
+
+CSV_HEADER = ("path", "probability", "label")
+
+
+@dataclass
+class PredictResult:
+    """`failed` has a message for each input that could not be read or mapped."""
+
+    out: Path | None = None
+    chips: int = 0
+    positives: int = 0
+    predictions: list[Prediction] = field(default_factory=list)  # only where no file is written
+    maps: list[SceneMap] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
+
+    def fail(self, error: SentinelError) -> None:
+        log.error(str(error))
+        self.failed.append(str(error))
+
+
+def choose_model(config: Config, model: str | None, run: str | None) -> tuple[Classifier, Config]:
+    """The model named, or a run's. A run also lends its settings of `predict`."""
+    if model:
+        return load(model, workdir=config.workdir), config
+    found = Workspace(config.workdir).trained_run(run)
+    lent = {key: v for key, v in found.record.settings.items() if key.startswith("predict.")}
+    return load(found.model), under(config, lent)
+
+
+def run_predict(
+    model: Classifier, inputs: list[Path], out: Path | None, config: Config, overwrite: bool = False
+) -> PredictResult:
+    """`out` decides: a .csv is a table; a .tif or a folder is maps. Without it, the input does."""
+    images = expand(inputs or [DEMO_SCENE])
+    suffix = out.suffix.lower() if out else None
+    if suffix == ".csv" or (out is None and inputs and not _are_scenes(images, model, config)):
+        if out and not overwrite:
+            require_unedited(out)
+        return _table(model, images, out, config)
+    if out and suffix in (".geojson", ".gpkg"):
+        config = with_settings(config, {"predict.vector": out.suffix.lower()[1:]})
+        out = out.with_suffix(".tif")
+    elif out and suffix and suffix not in MAP_SUFFIXES and not out.is_dir():
+        raise ConfigError(
+            f"--out {out}: use .csv for a table, .tif for a map, or a folder for maps."
+        )
+    return _maps(model, images, out or output_folder(config.workdir / "maps"), config, overwrite)
+
+
+def _are_scenes(images: list[Path], model: Classifier, config: Config) -> bool:
+    """Judged by the first that can be read."""
+    height, width = model.spec.source_size
+    for path in images:
+        with suppress(ImageryError), Scene(path, model.read_options(config.data)) as scene:
+            grid = scene.grid
+            return grid.georeferenced and grid.height * grid.width > 4 * height * width
+    return False
+
+
+def _table(
+    model: Classifier, images: list[Path], out: Path | None, config: Config
+) -> PredictResult:
+    result = PredictResult(out)
+    if config.predict.threshold is not None:
+        model.threshold = config.predict.threshold
+
+    def predictions() -> Iterator[Prediction]:
+        with console.progress("Predicting", len(images)) as advance:
+            for one in model.predict_each(images, config.data):
+                advance(1)
+                if isinstance(one, ImageryError):
+                    result.fail(one)
+                else:
+                    result.chips += 1
+                    result.positives += one.label
+                    yield one
+
+    if out:
+        with output(out, overwrite=True) as draft:
+            write_csv(
+                draft, CSV_HEADER, ((str(p.path), p.probability, p.label) for p in predictions())
+            )
+    else:
+        result.predictions = list(predictions())
+    return result
+
+
+def _maps(
+    model: Classifier, scenes: list[Path], out: Path, config: Config, overwrite: bool
+) -> PredictResult:
+    result = PredictResult(out)
+    scenes = [scene for scene in dict.fromkeys(scenes) if not _is_map_output(scene)] or scenes
+    rank, processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    mine = list(zip(scenes, _map_paths(scenes, out), strict=True))[rank::processes]
+    with console.progress("Scenes", len(mine)) as advance:
+        for scene, path in mine:
+            try:
+                result.maps.append(map_scene(model, scene, path, config, overwrite))
+            except SentinelError as error:
+                result.fail(error)
+            advance(1)
+    return result
+
+
+def _is_map_output(path: Path) -> bool:
+    """Maps may be written among the scenes, and the next run must not scan them."""
+    return path.with_name(f".{path.stem}.backdrop.png").exists()
+
+
+def _map_paths(scenes: list[Path], out: Path) -> list[Path]:
+    is_file = out.suffix.lower() in MAP_SUFFIXES
+    if is_file and len(scenes) == 1:
+        return [out]
+
+    def named(name: str) -> Path:
+        return out.with_stem(f"{out.stem}-{name}") if is_file else out / f"{name}.tif"
+
+    names = [_scene_name(scene) for scene in scenes]
+    uses = Counter(names)
+    return [
+        named(name)
+        if uses[name] == 1 and not _is_of_another(named(name), scene)
+        else named(f"{name}-{digest(scene.resolve())[:6]}")
+        for name, scene in zip(names, scenes, strict=True)
+    ]
+
+
+def _scene_name(scene: Path) -> str:
+    scene = scene.resolve()
+    if scene == DEMO_SCENE:
+        return "demo"
+    return scene.name.removesuffix(".SAFE") if scene.is_dir() else scene.stem
+
+
+def _is_of_another(map_path: Path, scene: Path) -> bool:
+    try:
+        return MapInfo.read(map_path)[0].scene != scene.resolve()
+    except StoreError:
+        return False

@@ -1,0 +1,69 @@
+"""All that a training needs to go on as if it had never stopped."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from sentinel_cls.errors import StoreError
+from sentinel_cls.model.files import read_tensors, write_tensors
+from sentinel_cls.runtime.files import check_format
+
+FORMAT = 1
+
+
+@dataclass
+class Progress:
+    """How far a training has come."""
+
+    step: int = 0  # optimiser steps done
+    epoch: int = 0  # epochs validated
+    best_epoch: int = 0
+    best_loss: float | None = None
+    plateaus: int = 0  # epochs that did not beat the best
+    val_logits: list[float] = field(default_factory=list)  # of the best epoch
+
+
+@dataclass
+class Checkpoint:
+    """The optimiser's state is keyed by each parameter's position."""
+
+    progress: Progress
+    weights: dict[str, Tensor]
+    best: dict[str, Tensor]  # empty where they are `weights`
+    optimizer: dict[int, dict[str, Tensor]]
+    scaler: dict[str, Any]
+
+    def save(self, path: Path) -> None:
+        tensors = {f"weights/{name}": tensor for name, tensor in self.weights.items()}
+        tensors |= {f"best/{name}": tensor for name, tensor in self.best.items()}
+        for index, state in self.optimizer.items():
+            tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in state.items()}
+        facts = {"format": FORMAT, "progress": asdict(self.progress), "scaler": self.scaler}
+        write_tensors(path, tensors, {"checkpoint": json.dumps(facts)})
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            tensors, metadata = read_tensors(path)
+            facts = json.loads(metadata["checkpoint"])
+            check_format(facts["format"], FORMAT, path)
+            loaded = cls(Progress(**facts["progress"]), {}, {}, {}, facts["scaler"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise StoreError(
+                f"The checkpoint {path} is damaged ({error}). Delete it to train from the start."
+            ) from error
+        for key, tensor in tensors.items():
+            part, _, name = key.partition("/")
+            if part != "optimizer":
+                getattr(loaded, part)[name] = tensor
+                continue
+            # A fused optimiser pairs values by their place in memory, so the layouts must match.
+            if tensor.ndim == 4:
+                tensor = tensor.contiguous(memory_format=torch.channels_last)
+            index, name = name.split("/")
+            loaded.optimizer.setdefault(int(index), {})[name] = tensor
+        return loaded

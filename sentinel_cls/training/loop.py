@@ -1,0 +1,202 @@
+"""The one training loop: for fine-tuning, and for distillation after pruning."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.profiler import record_function
+
+from sentinel_cls.config.sections import TrainConfig
+from sentinel_cls.dataset.cache import Cache
+from sentinel_cls.errors import ConfigError, TrainingError
+from sentinel_cls.metrics.decision import calibrated_loss
+from sentinel_cls.metrics.ranking import average_precision
+from sentinel_cls.model.network import Network
+from sentinel_cls.model.spec import ModelSpec
+from sentinel_cls.runtime import console
+from sentinel_cls.runtime.devices import Hardware
+from sentinel_cls.training.batches import Batches, Sampler, unaugmented
+from sentinel_cls.training.checkpoint import Checkpoint, Progress
+from sentinel_cls.training.distributed import DistributedContext
+from sentinel_cls.training.recipe import Recipe
+from sentinel_cls.training.step import Step, lr_factor
+
+_LOOK_EVERY = 100  # steps between looks at the loss; each look waits for the device
+_SAVE_EVERY = 120  # seconds between checkpoints within an epoch
+
+
+@dataclass
+class Trainer:
+    """Runs epochs of `Step`s, validates after each, and keeps the best one and a checkpoint."""
+
+    network: Network
+    cache: Cache
+    spec: ModelSpec
+    settings: TrainConfig
+    recipe: Recipe
+    hardware: Hardware
+    context: DistributedContext = field(default_factory=DistributedContext)
+    checkpoint: Path | None = None
+    teacher: Callable[[Tensor], Tensor] | None = None  # chips -> logits to imitate
+
+    def __post_init__(self) -> None:
+        settings, rows = self.settings, self.cache.indices("train")
+        if self.recipe.batch_size < 2 * self.context.size * settings.accumulate:
+            raise ConfigError(
+                f"train.batch_size={self.recipe.batch_size} leaves BatchNorm fewer than 2 chips in "
+                "a pass. Raise it, or lower train.accumulate or train.processes."
+            )
+        self.network.to(self.hardware.device)
+        self.sampler = Sampler(
+            rows, self.cache.labels[rows], self.recipe.batch_size, settings.seed, settings.balance
+        )
+        self.batches = Batches(self.cache, self.spec, settings, self.hardware)
+        self.step = Step(
+            self.network, settings, self.recipe, self.hardware, self.context, self.teacher
+        )
+        self.progress = Progress()
+        self.best: dict[str, Tensor] = {}
+
+    def __str__(self) -> str:
+        processes = f" x {self.context.size}" if self.context.size > 1 else ""
+        return (
+            f"{len(self.sampler.chips):,} chips of {self.cache.path.name}, {len(self.spec.bands)} "
+            f"bands at {self.spec.input_size} px, batch {self.recipe.batch_size}, "
+            f"{self.hardware.precision} on {self.hardware.device.type}{processes}"
+        )
+
+    def facts(self) -> dict[str, object]:
+        """What was worked out for the settings that were left open."""
+        return {
+            "model.weights": self.spec.weights,
+            "model.bands": " ".join(self.spec.bands),
+            "model.input_size": self.spec.input_size,
+            "train.device": self.hardware.device.type,
+            "train.precision": self.hardware.precision,
+            "train.processes": self.context.size,
+            "train.stream": self.batches.streams,
+        }
+
+    def fit(self, report: Callable[[dict[str, float], int, int], None]) -> Progress:
+        """Train to the end, and leave the network with the weights of its best epoch."""
+        progress, epochs = self.progress, self.recipe.epochs
+        while progress.epoch < epochs and not self._out_of_patience():
+            metrics = self._train_epoch()
+            logits = self.validate()
+            progress.epoch += 1
+            metrics |= self._keep_if_best(logits)
+            report(metrics, progress.epoch, epochs)
+            if progress.epoch < epochs:
+                self._save()
+        self.network.backbone.load_state_dict(self.best)
+        self.network.eval()
+        return progress
+
+    def _train_epoch(self) -> dict[str, float]:
+        progress, steps = self.progress, self.sampler.steps
+        done = progress.step - progress.epoch * steps
+        total = torch.zeros((), device=self.hardware.device)
+        started = saved = time.perf_counter()
+        title = f"Epoch {progress.epoch + 1}/{self.recipe.epochs}"
+        with console.progress(title, steps, done) as advance:
+            for loss in self.steps():
+                total += loss
+                advance(1)
+                if progress.step % _LOOK_EVERY == 0:
+                    self._require_finite(self.context.sum(total.clone()).item())
+                    if time.perf_counter() - saved > _SAVE_EVERY:
+                        self._save()
+                        saved = time.perf_counter()
+        chips = max(1, steps - done) * self.recipe.batch_size
+        mean_loss = self._require_finite(self.context.sum(total).item() / chips)
+        speed = chips / (time.perf_counter() - started)
+        lr = self._learning_rate(progress.step - 1)
+        return {"train_loss": mean_loss, "images_per_second": speed, "learning_rate": lr}
+
+    def steps(self) -> Iterator[Tensor]:
+        """Take the epoch's remaining steps, yielding each one's summed loss on the device."""
+        progress, context = self.progress, self.context
+        self.step.begin_epoch(progress.epoch)
+        done = progress.step - progress.epoch * self.sampler.steps
+        plan = self.sampler.epoch(progress.epoch)[done:]
+        batches = self.batches([samples[context.rank :: context.size] for samples in plan])
+        for _ in plan:
+            with record_function("data"):
+                chips, labels = next(batches)
+            loss = self.step(chips, labels, self._learning_rate(progress.step))
+            progress.step += 1
+            yield loss
+
+    def _learning_rate(self, step: int) -> float:
+        steps = self.recipe.epochs * self.sampler.steps
+        factor = lr_factor(self.settings.schedule, step, steps, self.progress.plateaus)
+        return self.recipe.lr * factor
+
+    @torch.no_grad()
+    def validate(self) -> np.ndarray:
+        """The logit of every validation chip, each scored once by one process."""
+        model = self.step.model.eval()
+        rows = self.cache.indices("val")
+        size = max(2, self.recipe.batch_size // self.settings.accumulate)
+        starts = range(0, len(rows), size)[self.context.rank :: self.context.size]
+        plan = [unaugmented(rows[start : start + size]) for start in starts]
+        logits = torch.zeros(len(rows), device=self.hardware.device)
+        with self.hardware.autocast():
+            # Not through DDP's wrapper, which would wait for processes that have fewer batches.
+            for start, (chips, _) in zip(starts, self.batches(plan), strict=True):
+                logits[start : start + size] = model(chips)
+        scores = self.context.sum(logits).cpu().numpy()
+        self._require_finite(float(scores.sum()))
+        return scores
+
+    def _keep_if_best(self, logits: np.ndarray) -> dict[str, float]:
+        progress, labels = self.progress, self.cache.labels[self.cache.indices("val")]
+        # By loss: on a few hundred chips, AP jumps with one chip, or is 1.0 in every epoch.
+        loss = calibrated_loss(labels, logits)
+        if progress.best_loss is None or loss < progress.best_loss:
+            progress.best_epoch, progress.best_loss = progress.epoch, loss
+            progress.val_logits = logits.tolist()
+            self.best = {
+                k: v.detach().clone() for k, v in self.network.backbone.state_dict().items()
+            }
+        else:
+            progress.plateaus += 1
+        return {"val_loss": loss, "val_average_precision": average_precision(labels, logits)}
+
+    def _out_of_patience(self) -> bool:
+        waited = self.progress.epoch - self.progress.best_epoch
+        return self.settings.patience is not None and waited >= self.settings.patience
+
+    def _require_finite(self, value: float) -> float:
+        if not math.isfinite(value):
+            kept = self.checkpoint and self.checkpoint.exists()
+            raise TrainingError(
+                f"The loss is not finite by step {self.progress.step}: training has diverged. "
+                f"Lower train.lr (now {self.recipe.lr:g}), set train.clip=1, or try "
+                "train.precision=fp32."
+                + (f" The last good checkpoint is {self.checkpoint}." if kept else "")
+            )
+        return value
+
+    def _save(self) -> None:
+        if self.checkpoint and self.context.is_main:
+            progress, weights = self.progress, self.network.backbone.state_dict()
+            is_best = progress.step == progress.best_epoch * self.sampler.steps
+            moments = self.step.optimizer.state_dict()["state"]
+            best = {} if is_best else self.best
+            state = Checkpoint(progress, weights, best, moments, self.step.scaler.state_dict())
+            state.save(self.checkpoint)
+
+    def restore(self, saved: Checkpoint) -> None:
+        self.progress, self.best = saved.progress, saved.best or saved.weights
+        self.network.backbone.load_state_dict(saved.weights)
+        self.step.optimizer.load_state_dict(
+            self.step.optimizer.state_dict() | {"state": saved.optimizer}
+        )
+        if saved.scaler:
+            self.step.scaler.load_state_dict(saved.scaler)

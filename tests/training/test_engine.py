@@ -1,0 +1,330 @@
+"""Each technique does something, and those that should change nothing else don't."""
+
+import shutil
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from torchvision.models import resnet34
+
+from sentinel_cls.bands import ESA
+from sentinel_cls.errors import ConfigError, TrainingError
+from sentinel_cls.imagery import pixels
+from sentinel_cls.runtime import devices
+from sentinel_cls.training.augment import Albumentations
+from sentinel_cls.training.batches import Orientations, Sampler, unaugmented
+from sentinel_cls.training.checkpoint import Checkpoint
+from sentinel_cls.training.step import lr_factor
+from tests import make
+
+
+def after(trainer, steps=3):
+    list(islice(trainer.steps(), steps))
+    return {key: value.clone() for key, value in trainer.network.backbone.state_dict().items()}
+
+
+def fit(trainer):
+    history = []
+    trainer.fit(lambda metrics, *_: history.append(metrics))
+    return history
+
+
+def moved(before, now, prefix):
+    return any(not torch.equal(before[key], now[key]) for key in now if key.startswith(prefix))
+
+
+@pytest.mark.parametrize("settings", [{}, {"optimizer": "sgd"}, {"schedule": "cosine"}])
+def test_it_learns(trainer, settings):
+    history = fit(trainer(epochs=6, **settings))
+    assert (
+        history[-1]["val_average_precision"] == 1
+        and history[-1]["train_loss"] < history[0]["train_loss"]
+    )
+
+
+def test_same_seed_same_weights(trainer):
+    first = after(trainer())
+    torch.testing.assert_close(after(trainer()), first, rtol=0, atol=0)
+    assert moved(first, after(trainer(seed=1)), "fc")
+
+
+def test_the_fast_path_is_on(trainer):
+    built = trainer()
+    after(built, 1)
+    assert built.network.backbone.conv1.weight.is_contiguous(memory_format=torch.channels_last)
+    assert built.step.optimizer.defaults["fused"] and not built.batches.streams
+    assert torch.backends.cudnn.benchmark and torch.backends.cudnn.allow_tf32
+    trainer(deterministic=True)
+    assert torch.are_deterministic_algorithms_enabled() and not torch.backends.cudnn.benchmark
+    trainer()
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+@pytest.mark.parametrize(
+    ("precision", "dtype"), [("bf16", torch.bfloat16), ("fp16", torch.float16)]
+)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_mixed_precision(trainer, precision, dtype, device):
+    built, seen = (
+        trainer({"stages": 1}, precision=precision, clip=1.0, device=device, batch_size=4),
+        [],
+    )
+    built.network.backbone.conv1.register_forward_hook(lambda *call: seen.append(call[2].dtype))
+    assert after(built, 2)["fc.weight"].any() and set(seen) == {dtype}
+    assert built.step.scaler.is_enabled() == (precision == "fp16")
+
+
+def test_auto_avoids_emulated_half_precision(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    assert devices.fastest_precision(torch.device("cpu")) == "fp32"
+    for major, expected in ((6, "fp32"), (7, "fp16"), (9, "bf16")):
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _, major=major: (major, 0))
+        assert devices.fastest_precision(torch.device("cuda")) == expected
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_step_never_waits_for_the_gpu(trainer, stream):
+    steps = trainer(device="cuda", precision="auto", stream=stream).steps()
+    next(steps)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        losses = list(islice(steps, 3))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.stack(losses).isfinite().all()
+
+
+def test_accumulation_equals_the_large_batch(trainer, photo_weights):
+    """With everything but the head and the new band frozen, BatchNorm plays no part."""
+    settings = {"model": {"weights": photo_weights}, "freeze": 2, "optimizer": "sgd", "lr": 1e-3}
+    split, sizes = trainer(accumulate=3, **settings), []
+    split.network.preprocess.register_forward_hook(lambda *call: sizes.append(len(call[2])))
+    torch.testing.assert_close(after(split), after(trainer(**settings)))
+    assert sizes[:3] == [6, 5, 5]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_clipping_bounds_the_true_gradient(trainer, precision):
+    built, norms = trainer({"stages": 1}, clip=0.01, precision=precision, batch_size=4), []
+    gradients = lambda: [p.grad for p in built.network.parameters() if p.grad is not None]  # noqa: E731
+    built.step.optimizer.register_step_pre_hook(
+        lambda *_: norms.append(float(torch.nn.utils.get_total_norm(gradients())))
+    )
+    after(built, 2)
+    assert norms == pytest.approx([0.01, 0.01], rel=1e-3)
+
+
+def test_activation_checkpointing_recomputes_and_changes_nothing(trainer):
+    saving, calls = trainer(checkpoint_activations=True), []
+    saving.network.backbone.layer1[0].conv1.register_forward_hook(lambda *_: calls.append(1))
+    torch.testing.assert_close(after(saving), after(trainer()), rtol=0, atol=0)
+    assert len(calls) == 6
+
+
+def test_the_largest_batch_follows_free_memory(trainer, monkeypatch):
+    sizes = []
+    for free in (2**27, 2**28, 2**34):
+        monkeypatch.setattr(devices.Hardware, "free_memory", lambda _, free=free: free)
+        sizes.append(trainer({"input_size": 128}, batch_size="max").recipe.batch_size)
+    assert sizes[0] < sizes[1] <= sizes[2] == 78 // 8
+
+
+def test_the_largest_batch_fits_the_memory_it_was_given(trainer, monkeypatch):
+    monkeypatch.setattr(devices.Hardware, "free_memory", lambda _: 2**27)
+    built = trainer({"input_size": 128}, batch_size="max")
+    with torch.profiler.profile(profile_memory=True) as profiler:
+        assert after(built, 2)["fc.weight"].any()
+    events = sorted(profiler.events(), key=lambda event: event.time_range.start)
+    peak = np.cumsum([event.self_cpu_memory_usage for event in events]).max()
+    assert 2**27 / 16 < peak < 2**27
+
+
+def test_clipping_with_accumulation_in_fp16_equals_fp32(trainer, photo_weights):
+    model = {"weights": photo_weights, "stages": 1}
+    settings = {"freeze": 1, "optimizer": "sgd", "lr": 0.1, "batch_size": 8}
+    exact = after(trainer(model, clip=0.01, **settings), 2)["fc.weight"]
+    mixed = after(trainer(model, clip=0.01, accumulate=2, precision="fp16", **settings), 2)
+    assert (mixed["fc.weight"] - exact).norm() < 0.05 * exact.norm()
+    assert after(trainer(model, **settings), 2)["fc.weight"].norm() > 5 * exact.norm()
+
+
+def test_a_resnet34_whose_blocks_are_all_live_learns(trainer, tmp_path):
+    torch.manual_seed(0)
+    save_file(resnet34().state_dict(), path := tmp_path / "live.safetensors")
+    built = trainer({"weights": str(path), "stages": 3, "input_size": 32}, lr=3e-4, epochs=2)
+    before, history = after(built, 0), fit(built)
+    assert all(moved(before, after(built, 0), f"layer3.{block}.conv2") for block in range(6))
+    assert history[-1]["train_loss"] < history[0]["train_loss"]
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_compile(trainer, photo_weights, device):
+    """On a CPU, the captured graphs run as they are: building their C++ takes most of a minute."""
+    settings = {
+        "model": {"stages": 1, "weights": photo_weights, "bands": ["B02", "B03", "B04"]},
+        "freeze": 1,
+        "device": device,
+    }
+    torch._dynamo.utils.counters.clear()
+    with torch.compiler.set_stance(force_backend="aot_eager" if device == "cpu" else None):
+        compiled = after(trainer(compile=True, **settings), 2)
+    torch.testing.assert_close(compiled, after(trainer(**settings), 2), atol=1e-4, rtol=1e-2)
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
+
+
+def test_frozen_layers_stay_and_new_bands_learn(trainer, photo_weights):
+    built = trainer({"weights": photo_weights})
+    before, now = after(built, 0), after(built)
+    assert not moved(before, now, ("layer1", "bn1")) and moved(before, now, "layer2.0")
+    assert torch.equal(before["conv1.weight"][:, :3], now["conv1.weight"][:, :3])
+    assert now["conv1.weight"][:, 3].any()
+
+
+def test_skipping_zero_initialised_blocks_changes_no_answer_until_they_are_enabled(
+    trainer, photo_weights
+):
+    built = trainer({"weights": photo_weights, "stages": 4, "input_size": 32})
+    assert not after(built)["layer4.2.bn2.weight"].any()
+    chips, _ = next(built.batches([unaugmented(built.cache.indices("val"))]))
+    np.testing.assert_allclose(built.validate(), built.network.eval()(chips).detach(), atol=1e-4)
+    built.progress.epoch = built.recipe.enable_epoch
+    built.progress.step = built.progress.epoch * built.sampler.steps
+    assert after(built, 1)["layer4.2.bn2.weight"].any()
+
+
+def test_schedules():
+    course = {
+        name: [lr_factor(name, step, 100, 0) for step in range(100)]
+        for name in ("onecycle", "cosine", "step", "exponential", "plateau")
+    }
+    assert np.argmax(course["onecycle"]) == 24 and course["onecycle"][-1] < 0.02
+    assert [
+        course[name][50] for name in ("cosine", "step", "exponential", "plateau")
+    ] == pytest.approx([0.5, 1, 0.1, 1])
+    assert course["step"][70] == pytest.approx(0.1)
+
+
+def test_plateau_early_stopping_and_the_best_epoch(trainer):
+    built, weights = trainer(epochs=10, patience=2, schedule="plateau", lr=0.01), []
+    labels = built.cache.labels[built.cache.indices("val")]
+    noise = np.random.default_rng(0).normal(size=len(labels))
+    quality = iter([1, 4, 2, 1])
+    built.validate = lambda: weights.append(after(built, 0)) or labels * next(quality) + noise
+    history = fit(built)
+    assert [epoch["learning_rate"] for epoch in history] == pytest.approx([0.01, 0.01, 0.01, 0.003])
+    torch.testing.assert_close(built.network.backbone.state_dict(), weights[1], rtol=0, atol=0)
+
+
+def test_a_non_finite_loss_stops_and_keeps_the_last_good_checkpoint(trainer, tmp_path):
+    built = trainer()
+    built.checkpoint = tmp_path / "checkpoint"
+
+    def spoil(*_):
+        built.recipe = built.recipe.model_copy(update={"lr": 1e30})
+
+    with pytest.raises(TrainingError, match=r"Lower train\.lr.*last good checkpoint"):
+        built.fit(spoil)
+    saved = Checkpoint.load(built.checkpoint)
+    assert saved.progress.epoch == 1 and all(w.isfinite().all() for w in saved.weights.values())
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_streaming_gives_the_same_weights(trainer, workers):
+    streamed, resident = trainer(stream=True, workers=workers, epochs=2), trainer(epochs=2)
+    fit(streamed), fit(resident)
+    torch.testing.assert_close(after(streamed, 0), after(resident, 0), rtol=0, atol=0)
+
+
+def test_a_cache_larger_than_memory_is_streamed(trainer, monkeypatch):
+    monkeypatch.setattr(devices.Hardware, "free_memory", lambda _: 10_000)
+    built = trainer()
+    assert built.batches.streams and after(built)["fc.weight"].any()
+
+
+def test_a_cpu_holds_no_large_copy_of_the_cache(trainer, monkeypatch):
+    monkeypatch.setattr("sentinel_cls.training.batches._HELD_ON_CPU", 10_000)
+    assert trainer().batches.streams and not trainer(stream=False).batches.streams
+
+
+def test_nodata_does_not_reach_batchnorm(trainer):
+    built = trainer()
+    built.batches._quantised[:, :, :4] = pixels.NODATA
+    assert all(value.isfinite().all() for value in after(built).values())
+
+
+def test_quantised_and_float_reflectance_give_the_same_input(trainer):
+    built = trainer()
+    rows = built.cache.indices("val")
+    quantised, _ = next(built.batches([unaugmented(rows)]))
+    np.testing.assert_array_equal(quantised, built.cache.quantised[rows])
+    quantised[:, 1, :4] = pixels.NODATA
+    preprocess, reflectance = built.network.preprocess, pixels.dequantise(quantised.numpy())
+    expected = preprocess(torch.from_numpy(reflectance))
+    torch.testing.assert_close(preprocess(quantised), expected, rtol=0, atol=1e-4)
+
+
+def test_each_chip_is_seen_in_all_eight_orientations():
+    chips = torch.arange(2 * 3 * 3 * 2).view(2, 3, 3, 2)
+    seen = Orientations(3, chips.device).pick(chips, torch.ones(8).long(), torch.arange(8))
+    chip = chips[1].permute(2, 0, 1)
+    turns = [side.rot90(k, (1, 2)) for side in (chip, chip.flip(1)) for k in range(4)]
+    assert sorted(seen.tolist()) == sorted(turn.tolist() for turn in turns)
+    assert seen[0].equal(chip)
+    sampler = Sampler(np.arange(32), np.arange(32) % 2, 8, 0, True)
+    samples = np.concatenate([sampler.epoch(epoch).reshape(-1, 3) for epoch in range(8)])
+    assert len({(row, turn) for row, turn, _ in samples}) == 32 * 8
+    assert len(set(samples[:, 2])) == len(samples)
+
+
+def test_one_in_a_hundred_is_drawn_often():
+    labels = (np.arange(1000) % 100 == 0).astype(int)
+    shares = [
+        labels[Sampler(np.arange(1000), labels, 20, 0, balance).epoch(0)[..., 0]].mean()
+        for balance in (True, False)
+    ]
+    assert shares == [0.2, 0.01]
+
+
+def test_albumentations_treats_13_bands_alike_and_clips_nothing():
+    steps = [
+        {"name": "Rotate", "limit": 180, "p": 1},
+        {"name": "Affine", "scale": [0.8, 1.2], "p": 1},
+        {"name": "RandomBrightnessContrast", "p": 1},
+    ]
+    augment = Albumentations(steps, [0.1] * 13, 16)
+    band = make.numbers(["B08"]) / np.float32(1e4)
+    band[:, 4:12, 4:12] = 1.8
+    quantised = pixels.quantise(np.repeat(band, len(ESA), axis=0))
+    result = pixels.dequantise(augment(quantised, 1))
+    assert (result == result[0]).all() and result.max() > 1.5
+    assert (augment(quantised, 1) == augment(quantised, 1)).all() and (
+        augment(quantised, 1) != augment(quantised, 2)
+    ).any()
+
+
+def test_albumentations_does_not_depend_on_the_workers_and_spares_validation(trainer):
+    steps = [{"name": "CoarseDropout", "p": 1}]
+    alone, shared = (after(trainer(augment=steps, workers=workers)) for workers in (0, 2))
+    torch.testing.assert_close(alone, shared, rtol=0, atol=0)
+    assert moved(alone, after(trainer()), "fc")
+    plan = [unaugmented(trainer().cache.indices("val"))]
+    torch.testing.assert_close(
+        next(trainer(augment=steps, workers=0).batches(plan)), next(trainer().batches(plan))
+    )
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        ({"name": "Rotat"}, "Did you mean Rotate"),
+        ({"name": "Rotate", "limt": 3}, "Did you mean limit"),
+        ({"name": "HueSaturationValue", "p": 0.001}, "13 bands"),
+    ],
+)
+def test_a_wrong_transform_is_refused_before_training(step, message):
+    with pytest.raises(ConfigError, match=message):
+        Albumentations([step], [0.1] * 13, 16)

@@ -12,7 +12,7 @@ from tests import make
 ROOT = Path(sentinel_cls.__file__).parent
 # Each imports only those before it. `predict` holds what MLflow serves.
 ORDER = """
-    errors bands runtime config geo imagery labels dataset metrics model workspace training
+    errors bands runtime config geo imagery labels dataset catalog metrics model workspace training
     inference compression evaluation reporting predict stages sweep cli __main__
 """.split()  # noqa: SIM905
 

@@ -56,21 +56,48 @@ class Section(BaseModel):
         return self.model_dump(mode="json", exclude_unset=True)
 
 
+class FetchConfig(Section):
+    """Imagery from a STAC catalogue, for the ground around the labels or for a map."""
+
+    catalog: str = "earth-search"
+    """`earth-search`, `planetary-computer`, or the URL of any STAC API."""
+    collection: str = "sentinel-2-l2a"
+    """The catalogue's name for Sentinel-2."""
+    dates: Annotated[str | None, BeforeValidator(lambda dates: dates and str(dates))] = None
+    """A range such as `2024-06-01/2024-09-30`, or a year, month or day. A label's own date wins."""
+    area: tuple[float, float, float, float] | Place | None = None
+    """Ground to fetch for a map: a polygon file, or `[west, south, east, north]` in degrees."""
+    bands: Bands | None = None
+    """The bands to fetch. Unset: all of 10 and 20 m."""
+    max_cloud: Share = 0.6
+    """Pass over acquisitions whose tile has a larger share of cloud."""
+    composite: Literal["median", "least_cloudy"] = "median"
+    """The median of the pixels that SCL shows as clear, or the one least cloudy date."""
+
+
 class DataConfig(Section):
     """What to read, and what its labels mean."""
 
     path: Place | None = None
     """A folder of chips, a scene, or a folder of scenes. Unset: the demo."""
     labels: Annotated[tuple[UserPath, ...], BeforeValidator(_listed)] | None = None
-    """Label tables or vector files; `[]` for class folders. Unset: the one such file in `path`."""
+    """Tables, vector files or masks; `[]` for class folders. Unset: those found in `path`."""
     positive: Annotated[tuple[Name, ...], BeforeValidator(_listed)] | None = None
     """The class names that count as positive. Unset: yes, 1, true and the like."""
     label_column: Name | None = None
     """The column that holds the classes: its name, or its number from 1."""
+    file_column: Name | None = None
+    """The column that names the chips' files: its name, or its number from 1."""
+    name: Name | None = None
+    """What to call the positive class in runs, reports and models. Unset: as the labels do."""
+    exclude: Annotated[tuple[Name, ...], BeforeValidator(_listed)] | None = None
+    """Globs of files and folders under `path` to pass over, such as `"*_preview.tif"`."""
     unlabelled: Literal["negative", "ignore"] | None = None
     """What ground or files without a label are. Must be set when all labels are positive."""
     min_cover: Annotated[float, Field(gt=0, le=1)] = 0.5
     """The share of a chip that polygons must cover to give it their label."""
+    min_pixels: Count | None = None
+    """How many pixels of a mask make a chip positive. Unset: 1."""
     bands: Layers | None = None
     """The order of layers in files that don't name them; `"-"` skips a layer."""
     keep_bands: Bands | None = None
@@ -79,6 +106,8 @@ class DataConfig(Section):
     """Overrides detection: reflectance = (value + offset) / scale."""
     offset: float | None = None
     """Overrides detection: -1000 where the pixels still hold the offset of baseline 04.00."""
+    nodata: Annotated[tuple[float, ...], BeforeValidator(_listed)] | None = None
+    """Fill values that the files do not declare, such as -999."""
     size: Annotated[int, Field(ge=8, le=4096)] | None = None
     """Cached chip size in pixels. Unset: the files' own, up to 256; for scenes 64, or less."""
     max_cloud: Share | None = None
@@ -100,12 +129,12 @@ class DataConfig(Section):
 class SplitConfig(Section):
     """How chips are divided. A `split` column or split folders come first."""
 
-    by: Literal["auto", "chip"] = "auto"
-    """`auto`: by `group` column, else by spatial block, else by chip. `chip` ignores location."""
+    by: Literal["auto", "chip", "scene"] = "auto"
+    """`auto`: by group, else block, else chip. `chip` ignores location. `scene`: whole scenes."""
     val: Annotated[float, Field(gt=0, lt=1)] = 0.15
     """The share of chips for validation."""
-    test: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    """The share of chips for the test."""
+    test: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    """The share of chips for the test. 0 keeps no test set."""
     seed: Seed = 0
     """Draws another split."""
     block_km: Positive | None = None
@@ -250,6 +279,7 @@ class Config(Section):
     """All settings, and the work directory. Make one with `load_config`."""
 
     workdir: Place = Field(default_factory=Path.cwd)
+    fetch: FetchConfig = FetchConfig()
     data: DataConfig = DataConfig()
     split: SplitConfig = SplitConfig()
     model: ModelConfig = ModelConfig()

@@ -178,6 +178,7 @@ class Builder:
             defaults=plan.options.defaults,
             readings=[Reading(defaults=defaults, notes=said) for defaults, said in readings],
             notes=[*self.labelled.notes, *notes, *_disagreements(samples, found), *split.notes],
+            fetch=self.inputs.fetch_recipe,
             split_by=split.by,
             block_km=split.block_km,
             table_digest=file_digest(folder / files.TABLE),

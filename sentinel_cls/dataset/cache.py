@@ -21,7 +21,7 @@ from sentinel_cls.runtime.files import file_digest, parse_stored, read_csv, stor
 FORMAT = 1
 # Raise one when a fix changes the pixels or the labels that some input gives. Ingest then builds a
 # new cache, and runs keep their old ones.
-READER_VERSION, LABELLING_VERSION = 1, 1
+READER_VERSION, LABELLING_VERSION = 2, 2
 MANIFEST, TABLE, ARRAY, MOMENTS = "manifest.json", "chips.csv", "chips.npy", "moments.npy"
 SKIPPED = "skipped.csv"
 _SPOT_CHECKS = 64
@@ -61,6 +61,7 @@ class Manifest(BaseModel, **stored_as(defaults="habit")):
     defaults: DatasetDefaults | None
     readings: list[Reading]
     notes: list[Note]
+    fetch: dict[str, Any] | None = None  # how the imagery was fetched, if it was
     split_by: str
     block_km: float | None
     table_digest: str
@@ -72,6 +73,11 @@ class Manifest(BaseModel, **stored_as(defaults="habit")):
         """The settings that have a value, in a form that holds in any folder."""
         labels = {"data.labels": self.label_files} if self.label_files else {}
         return {key: value for key, value in self.settings.items() if value is not None} | labels
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """What to call the positive class."""
+        return (name,) if (name := self.settings.get("data.name")) else self.positive
 
     @property
     def versions(self) -> tuple[int, int]:

@@ -1,10 +1,12 @@
 """Where the data and its labels are, and whether they have changed. Opens no image."""
 
+import json
 import os
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from sentinel_cls.config.sections import Config, DataConfig
 from sentinel_cls.errors import ConfigError, ImageryError, LabelError, some
@@ -17,6 +19,7 @@ DEMO_SCENE = Path(__file__).resolve().parents[1] / "demo" / "scene"
 _DEMO_LABELS = DEMO_SCENE.with_name("salt_marsh.geojson")
 # Tables that we write, and that must never be taken for labels unasked.
 _OWN_HEADERS = (b"path,probability,label", b"path,window,")
+FETCH_RECORD = ".fetch.json"
 
 Stamp = tuple[int, int, int]
 
@@ -87,6 +90,12 @@ class Inputs:
             with suppress(ImageryError):  # said in full when the image is read
                 return [_stamp(member.location) for member in locate(self.root).members]
         return []
+
+    @property
+    def fetch_recipe(self) -> dict[str, Any] | None:
+        """The settings of `fetch` that made this imagery, if it made it."""
+        record = self.root / FETCH_RECORD
+        return json.loads(record.read_bytes())["recipe"] if record.is_file() else None
 
     @cached_property
     def label_files(self) -> list[Path]:

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import xxhash
@@ -43,6 +43,8 @@ class ModelSpec(BaseModel, frozen=True, **stored_as(defaults="habit")):
     fingerprint: str
     extent: tuple[float, float, float, float] | None  # of the training chips, in degrees
     run_id: str = ""
+    name: str | None = None  # data.name
+    fetch: dict[str, Any] | None = None  # how the training imagery was fetched, if it was
 
     @classmethod
     def from_metadata(cls, metadata: dict[str, str] | None, path: Path) -> Self:
@@ -68,7 +70,7 @@ class ModelSpec(BaseModel, frozen=True, **stored_as(defaults="habit")):
 
     @property
     def task(self) -> str:
-        return task_name(self.positive)
+        return self.name or task_name(self.positive)
 
     def with_goal(
         self, labels: np.ndarray, probabilities: np.ndarray, goal: EvaluateConfig

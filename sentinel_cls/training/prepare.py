@@ -83,6 +83,8 @@ def _describe(config: Config, cache: Cache, hardware: Hardware, weights_name: st
         brightest=chip_means.max(0).tolist(),
         defaults=manifest.defaults,
         positive=manifest.positive,
+        name=manifest.settings.get("data.name"),
+        fetch=manifest.fetch,
         weights=weights_name,
         fingerprint=manifest.fingerprint,
         extent=(*corners.min(0), *corners.max(0)) if len(corners) else None,

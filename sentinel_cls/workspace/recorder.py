@@ -73,7 +73,7 @@ class RunRecorder:
 
         name = config.train.name or self._name(len(runs) + 1, fold)
         manifest = self.cache.manifest
-        tags = {"data.fingerprint": manifest.fingerprint, "task": task_name(manifest.positive)}
+        tags = {"data.fingerprint": manifest.fingerprint, "task": task_name(manifest.class_names)}
         record = Record(
             run_id=self.tracker.start(name, tags, parent),
             name=name,
@@ -107,7 +107,9 @@ class RunRecorder:
             if key.startswith(("model.", "train.")) and len(str(value)) < 16
         ]
         data = self.cache.path.name.rpartition("-")[0]
-        task = f"{data}: {task_name(self.cache.manifest.positive)}".removesuffix(": positive")[:50]
+        task = f"{data}: {task_name(self.cache.manifest.class_names)}".removesuffix(": positive")[
+            :50
+        ]
         part = [f"fold {fold[0] + 1}/{fold[1]}"] if fold else []
         return " ".join([f"#{number}", task, *changed[-4:], *part])
 

@@ -27,6 +27,8 @@ def test_keys_and_split_of_chips(project, chips):
 
 def test_keys_and_split_of_the_demo(empty, monkeypatch):
     monkeypatch.setattr(Inputs, "signature", "the same on every machine")
+    for version in ("READER_VERSION", "LABELLING_VERSION"):  # all that may change the key
+        monkeypatch.setattr(f"sentinel_cls.workspace.caches.{version}", 1)
     result = empty.ingest(None)
     assert result.fingerprint == "f2b5963917c120a4" and splits(result) == "81f793454afb196e"
     assert result.cache.name == "demo-fdb4efdccd"

@@ -1,6 +1,6 @@
+from .config.loading import load_config as load_config
 from .errors import SentinelError as SentinelError
 from .imagery.image import read as read
-from .config.loading import load_config as load_config
 from .inference.loading import load as load
 from .stages.evaluate import run_evaluate as run_evaluate
 from .stages.export import run_export as run_export

@@ -13,6 +13,7 @@ from sentinel_cls.dataset import splits
 from sentinel_cls.dataset.array_file import ArrayFile
 from sentinel_cls.dataset.cache import LABELLING_VERSION, READER_VERSION, Cache, Manifest, Reading
 from sentinel_cls.dataset.decoding import DecodedChip, Job, Plan, decode_all, make_plan, refusals
+from sentinel_cls.dataset.ground import write_ground
 from sentinel_cls.dataset.inputs import Inputs
 from sentinel_cls.errors import ImageryError, LabelError, SentinelError, counted
 from sentinel_cls.geo.grid import side_metres, to_lonlat
@@ -73,6 +74,8 @@ class Builder:
             raise _faults(self.labelled.skips, can_skip=True)
         array.keep(usable)
         self._describe(folder, [chips[row] for row in usable], plan)
+        if self.labelled.scenes:
+            write_ground(folder, self.labelled.scenes)
 
     def _copy_unchanged(self, chips: list[_Chip], plan: Plan, array: ArrayFile) -> None:
         for old in self.earlier:

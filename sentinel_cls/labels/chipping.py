@@ -1,7 +1,6 @@
 """Labels from points and polygons: which windows of which scenes become chips."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -14,27 +13,23 @@ from sentinel_cls.imagery.notes import Note
 from sentinel_cls.imagery.options import ReadOptions
 from sentinel_cls.imagery.scene import Scene
 from sentinel_cls.labels import classes
-from sentinel_cls.labels.samples import Labelled, Sample, Skip, parse_split
+from sentinel_cls.labels.dates import label_dates
+from sentinel_cls.labels.samples import (
+    GroundLabel,
+    Labelled,
+    Sample,
+    SceneLabels,
+    Skip,
+    parse_split,
+)
 
 Metres = tuple[float, float]
-
-
-class _Feature(NamedTuple):
-    name: str
-    geometry: shapely.Geometry
-    class_name: str
-    label: int
-    split: str
-    group: str
-
-    def sample(self, scene: Path, window: Window) -> Sample:
-        return Sample(scene, self.class_name, self.label, self.split, self.group, window)
 
 
 def label_by_vector(
     files: list[Path], scenes: list[Path], data: DataConfig, chip_metres: Metres | None
 ) -> Labelled:
-    features, labelled = _features([read_features(file) for file in files], data)
+    features, labelled = labelled_features(files, data)
     if data.unlabelled is None and all(feature.label for feature in features):
         raise LabelError(
             f"Every feature in {files[0].name} is positive. If all other ground is negative, set "
@@ -57,7 +52,13 @@ def label_by_vector(
             labelled.skips.append(Skip(str(scene), reason, True))
             continue
         shapes = in_pixels(geometries, grid)
-        seen |= shapely.intersects(shapes, shapely.box(0, 0, grid.width, grid.height))
+        here = shapely.intersects(shapes, shapely.box(0, 0, grid.width, grid.height))
+        seen |= here
+        yes = np.array([feature.label for feature in features], bool)
+        assert grid.transform
+        place = scene, grid.height, grid.width, grid.crs, tuple(grid.transform[:6])
+        objects = shapes[here & yes], shapes[here & ~yes]
+        labelled.scenes.append(SceneLabels(*place, *objects, data.unlabelled == "negative"))
         chipper = _Chipper(scene, grid, (height, width), features, shapes, labelled)
         used[chipper.run(data)] = True
     if grids and not seen.any():
@@ -72,7 +73,8 @@ def label_by_vector(
     return labelled
 
 
-def _features(files: list[Features], data: DataConfig) -> tuple[list[_Feature], Labelled]:
+def labelled_features(paths: list[Path], data: DataConfig) -> tuple[list[GroundLabel], Labelled]:
+    files = [read_features(path) for path in paths]
     names = [_class_names(file, data) for file in files]
     found = classes.resolve_classes(
         [{name for name in those if not classes.is_blank(name)} for those in names], data.positive
@@ -83,6 +85,8 @@ def _features(files: list[Features], data: DataConfig) -> tuple[list[_Feature], 
             file.columns.get(classes.find_column(file.columns, [key]) or "")
             for key in ("split", "group")
         )
+        places = [f"{file.path.name}, feature {n + 1}" for n in range(len(file.geometries))]
+        dates = label_dates(file.columns, places)
         for index, (geometry, name) in enumerate(zip(file.geometries, names[number], strict=True)):
             where = f"{file.path.name}, feature {index + 1}"
             if classes.is_blank(name):
@@ -92,7 +96,10 @@ def _features(files: list[Features], data: DataConfig) -> tuple[list[_Feature], 
             else:
                 split = parse_split(splits[index], where) if splits else ""
                 rest = name, found.label(name, number), split, groups[index] if groups else ""
-                features += [_Feature(where, part, *rest) for part in shapely.get_parts(geometry)]
+                features += [
+                    GroundLabel(where, part, *rest, dates[index])
+                    for part in shapely.get_parts(geometry)
+                ]
     if not features:
         raise LabelError(f"{files[0].path} has no labelled point or polygon. Fill in its labels.")
     return features, labelled
@@ -139,7 +146,7 @@ class _Chipper:
         scene: Path,
         grid: Grid,
         chip: tuple[int, int],
-        features: list[_Feature],
+        features: list[GroundLabel],
         shapes: np.ndarray,
         labelled: Labelled,
     ) -> None:
@@ -159,7 +166,7 @@ class _Chipper:
                 where = f"{self.scene} at row {window.row}, column {window.column}"
                 self.labelled.skips.append(Skip(where, f"its labels conflict ({names})", True))
             elif labels:
-                self.labelled.samples.append(labels[0].sample(self.scene, window))
+                self.labelled.samples.append(Sample(self.scene, *labels[0][2:6], window))
             else:
                 self.labelled.samples.append(
                     Sample(self.scene, classes.UNLABELLED, 0, window=window)

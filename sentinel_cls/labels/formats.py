@@ -6,7 +6,7 @@ from sentinel_cls.config.sections import DataConfig
 from sentinel_cls.errors import LabelError
 from sentinel_cls.imagery.products import find_images
 from sentinel_cls.labels.folders import label_by_folder
-from sentinel_cls.labels.samples import Labelled
+from sentinel_cls.labels.samples import GroundLabel, Labelled
 from sentinel_cls.labels.tables import label_by_table
 
 TABLE_SUFFIXES = (".csv", ".tsv")
@@ -28,3 +28,10 @@ def read_labels(
     from sentinel_cls.labels.chipping import label_by_vector  # GDAL's vector side is slow to load
 
     return label_by_vector(files, images, data, chip_metres)
+
+
+def read_ground_labels(files: list[Path], data: DataConfig) -> list[GroundLabel]:
+    """The labelled points and polygons of vector files or coordinate tables. Needs no imagery."""
+    from sentinel_cls.labels.chipping import labelled_features
+
+    return labelled_features(files, data)[0]

@@ -1,13 +1,19 @@
 """What every kind of label comes down to: a list of chips to read, and a list of what is not."""
 
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from sentinel_cls.errors import ImageryError, LabelError
 from sentinel_cls.geo.grid import Window
 from sentinel_cls.imagery.notes import Note
 from sentinel_cls.imagery.options import DatasetDefaults
+
+if TYPE_CHECKING:
+    import shapely
 
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -25,6 +31,32 @@ class Sample(NamedTuple):
     split: str = ""
     group: str = ""
     window: Window | None = None  # set where the chip is a part of a scene
+
+
+class GroundLabel(NamedTuple):
+    """A labelled point or polygon, in degrees."""
+
+    name: str  # its file and number, for messages
+    geometry: "shapely.Geometry"
+    class_name: str
+    label: int
+    split: str = ""
+    group: str = ""
+    dates: tuple[date, date] | None = None  # the first and last day on which it holds
+
+
+@dataclass(frozen=True)
+class SceneLabels:
+    """A scene's labels: one shapely geometry for each object, in its pixels (x is the column)."""
+
+    path: Path
+    height: int
+    width: int
+    crs: str | None  # None, as is the transform, for a scene with a mask and no georeferencing
+    transform: tuple[float, ...] | None  # Affine's a, b, c, d, e, f
+    positives: np.ndarray
+    negatives: np.ndarray
+    complete: bool  # whether all ground outside `positives` is negative
 
 
 class Skip(NamedTuple):
@@ -55,6 +87,7 @@ class Labelled:
     skips: list[Skip] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     size: int | None = None  # set where the chips are cut from scenes
+    scenes: list[SceneLabels] = field(default_factory=list)  # likewise
 
 
 def split_word(text: str) -> str | None:

@@ -3,17 +3,23 @@
 import json
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
 from sentinel_cls.bands import ESA, OTHER, band_name
 from sentinel_cls.errors import ImageryError
 from sentinel_cls.imagery import radiometry
+from sentinel_cls.imagery.dates import Dates, from_text, spanning
 from sentinel_cls.imagery.radiometry import Radiometry
+
+if TYPE_CHECKING:
+    import pystac
 
 PRODUCT_XMLS = ("MTD_MSIL2A.xml", "MTD_MSIL1C.xml")
 # A folder with more JSON files than this has one for each chip, found by the chip's name.
@@ -60,39 +66,93 @@ class Asset:
     path: Path
     names: tuple[str, ...]  # of its layers
     declared: tuple[Radiometry | None, ...]  # likewise
+    dates: Dates | None
+    platform: str
 
 
-def stac_assets(item_path: Path) -> list[Asset] | None:
-    """The item's assets that lie beside it. None if the file is no STAC item."""
-    return _assets(item_path, item_path.stat().st_ctime_ns, item_path.parent.stat().st_mtime_ns)
+def stac_assets(file: Path) -> list[Asset] | None:
+    """The local assets of an item, or of a saved search. None if the file is neither."""
+    return _assets(file, file.stat().st_ctime_ns, file.parent.stat().st_mtime_ns)
 
 
 @lru_cache(maxsize=2 * MAX_SHARED_ITEMS)
-def _assets(item_path: Path, changed: int, folder_changed: int) -> list[Asset] | None:
+def _assets(file: Path, changed: int, folder_changed: int) -> list[Asset] | None:
+    items = list(_items(file))
+    claims: dict[Path, list[tuple[int, Asset]]] = {}
+    for item in items:
+        own: dict[Path, tuple[int, Asset]] = {}
+        for key, asset in item.assets.items():
+            href = unquote(asset.href.split("?")[0])
+            names = href.rpartition("/")[2], key + Path(href).suffix  # as download tools name them
+            places = [href, *(f"{item.id}{joint}{n}" for joint in "/_" for n in names), *names]
+            for rank, path in enumerate(file.parent / place for place in places):
+                if os.path.isfile(path):  # noqa: PTH113  false, too, for a name that is too long
+                    unproven = item.id not in str(path.absolute())
+                    own.setdefault(path, (2 * rank + unproven, _asset(path, key, asset, item)))
+                    break
+        for path, claim in own.items():
+            claims.setdefault(path, []).append(claim)
+    return [_agreed(those) for those in claims.values()] if items else None
+
+
+def _agreed(claims: list[tuple[int, Asset]]) -> Asset:
+    """Every item of a search may have a B04.tif. Keep what those that fit best agree on."""
+    best = min(rank for rank, _ in claims)
+    first, *others = (asset for rank, asset in claims if rank == best)
+    if any(other.declared != first.declared for other in others):
+        first = replace(first, declared=(None,))
+    return replace(first, dates=None) if any(o.dates != first.dates for o in others) else first
+
+
+def _items(file: Path) -> Iterator["pystac.Item"]:
+    content = file.read_bytes()
+    if b'"assets"' not in content:
+        return
+    import pystac
+
     try:
-        item = json.loads(item_path.read_bytes())
-    except ValueError:
-        return None
-    if not (isinstance(item, dict) and "assets" in item and item.get("type") == "Feature"):
-        return None
-    assets: dict[Path, Asset] = {}
-    for key, asset in item["assets"].items():
-        href = unquote(asset.get("href", "").split("?")[0])
-        places = [item_path.parent / href, item_path.parent / href.rpartition("/")[2]]
-        places += [item_path.parent / (key + Path(href).suffix)]  # as download tools name them
-        if path := next((place for place in places if place.is_file()), None):
-            assets.setdefault(path, _asset(path, key, asset, item.get("properties", {})))
-    return list(assets.values())
+        parsed = json.loads(content)
+        for fields in parsed if isinstance(parsed, list) else parsed.get("features", [parsed]):
+            if fields.get("type") == "Feature" and "assets" in fields:
+                # People trim the items that they save, down to what STAC itself would not allow.
+                assets = {key: a for key, a in fields["assets"].items() if "href" in a}
+                properties = fields.get("properties") or {}
+                yield pystac.Item(
+                    str(fields.get("id", file.stem)),
+                    geometry=None,
+                    bbox=None,
+                    datetime=datetime.min,
+                    properties=properties,
+                    assets={key: pystac.Asset.from_dict(asset) for key, asset in assets.items()},
+                )
+    except (ValueError, TypeError, AttributeError) as error:
+        if b'"stac_version"' in content:
+            raise ImageryError(
+                f"the STAC item {file.name} is damaged ({error}). Download it again."
+            ) from error
 
 
-def _asset(path: Path, key: str, asset: dict[str, Any], properties: dict[str, Any]) -> Asset:
-    layers = asset.get("eo:bands") or asset.get("bands") or [{}]
-    names = tuple(band_name(layer.get("name") or layer.get("common_name")) for layer in layers)
-    if len(names) == 1 and band_name(key) != OTHER:
-        names = (band_name(key),)
-    scalings = asset.get("raster:bands") or asset.get("bands") or [{}]
+def _asset(path: Path, key: str, asset: "pystac.Asset", item: "pystac.Item") -> Asset:
+    fields, properties = asset.extra_fields, item.properties
+    layers = fields.get("eo:bands") or fields.get("bands") or [{}]
+    names = tuple(map(_layer_name, layers))
+    if len(names) == 1 and not re.fullmatch(r"B\d\w?", layers[0].get("name", "")):
+        names = names if band_name(key) == OTHER else (band_name(key),)
+    scalings = fields.get("raster:bands") or fields.get("bands") or [{}]
     scalings = scalings if len(scalings) == len(names) else scalings[:1] * len(names)
-    return Asset(path, names, tuple(_declared(asset | scaling, properties) for scaling in scalings))
+    times = [properties.get(f"{end}datetime") for end in ("start_", "", "end_")]
+    return Asset(
+        path,
+        names,
+        tuple(_declared(fields | scaling, properties) for scaling in scalings),
+        spanning(from_text(str(time)) for time in times),
+        item.common_metadata.platform or "",
+    )
+
+
+def _layer_name(layer: dict[str, Any]) -> str:
+    names = (band_name(layer.get(key)) for key in ("name", "common_name", "eo:common_name"))
+    return next((name for name in names if name != OTHER), OTHER)
 
 
 def _declared(fields: dict[str, Any], properties: dict[str, Any]) -> Radiometry | None:

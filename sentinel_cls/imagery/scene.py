@@ -11,7 +11,7 @@ import numpy as np
 from sentinel_cls.bands import OTHER, SCL, band_name, spectral
 from sentinel_cls.errors import ImageryError
 from sentinel_cls.geo.grid import Grid, Window, side_by_side
-from sentinel_cls.imagery import pixels, radiometry
+from sentinel_cls.imagery import dates, pixels, radiometry
 from sentinel_cls.imagery.band_order import choose_order, named_order
 from sentinel_cls.imagery.decoders import open_raster
 from sentinel_cls.imagery.notes import Note
@@ -59,6 +59,17 @@ class Scene:
     def close(self) -> None:
         for raster in self._rasters:
             raster.close()
+
+    @property
+    def dates(self) -> dates.Dates | None:
+        """The first and last day of acquisition, where metadata, tags or names tell."""
+        layer = self._layers[self.bands[0]]
+        return (
+            dates.from_tags(layer.raster.header.tags)
+            or (layer.member.asset and layer.member.asset.dates)
+            or dates.from_path(layer.member.path)
+            or dates.from_path(self.path)
+        )
 
     def read(self, window: Window | None = None, bands: Sequence[str] | None = None) -> np.ndarray:
         """Reflectance as float32 (bands, height, width): NaN at nodata and beyond the edges."""

@@ -15,9 +15,9 @@ from sentinel_cls.config.loading import PathLike, load_config
 from sentinel_cls.config.sections import DataConfig
 from sentinel_cls.errors import ImageryError
 from sentinel_cls.imagery import pixels
+from sentinel_cls.imagery.finding import find_images
 from sentinel_cls.imagery.notes import Note
 from sentinel_cls.imagery.options import ReadOptions
-from sentinel_cls.imagery.products import find_images
 from sentinel_cls.inference.backends import Predictor
 from sentinel_cls.inference.drift import size_drift
 from sentinel_cls.inference.maps import SceneMap, map_scene

@@ -12,9 +12,9 @@ from sentinel_cls.dataset.inputs import Inputs, resolve_data
 from sentinel_cls.errors import ConfigError, ImageryError, LabelError
 from sentinel_cls.geo.grid import Window
 from sentinel_cls.imagery import pixels
+from sentinel_cls.imagery.finding import find_images
 from sentinel_cls.imagery.notes import Note, tally
 from sentinel_cls.imagery.options import ReadOptions
-from sentinel_cls.imagery.products import find_images
 from sentinel_cls.imagery.scene import Scene, cloud_share
 from sentinel_cls.labels.formats import read_labels
 from sentinel_cls.labels.samples import Labelled, Sample

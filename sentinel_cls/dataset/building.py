@@ -15,10 +15,11 @@ from sentinel_cls.dataset.cache import LABELLING_VERSION, READER_VERSION, Cache,
 from sentinel_cls.dataset.decoding import DecodedChip, Job, Plan, decode_all, make_plan, refusals
 from sentinel_cls.dataset.ground import write_ground
 from sentinel_cls.dataset.inputs import Inputs
-from sentinel_cls.errors import ImageryError, LabelError, SentinelError, counted
+from sentinel_cls.errors import ImageryError, LabelError, SentinelError, counted, some
 from sentinel_cls.geo.grid import side_metres, to_lonlat
 from sentinel_cls.imagery.notes import Note, tally
 from sentinel_cls.imagery.options import ReadOptions
+from sentinel_cls.labels.classes import UNLABELLED
 from sentinel_cls.labels.formats import read_labels
 from sentinel_cls.labels.samples import Fit, Labelled, Sample, Skip
 from sentinel_cls.runtime.files import digest, file_digest, write_csv, write_json
@@ -27,6 +28,8 @@ COLUMNS = (
     *("path", "window", "class", "label", "split", "group", "unit", "footprint"),
     *("cloud", "height", "width", "reading", "stamp", "digest"),
 )
+FAULTS = "faults.csv"  # beside the caches, since a failed ingest leaves none
+_CAUSES_SHOWN, _EXAMPLES_SHOWN = 8, 3
 
 
 @dataclass
@@ -58,7 +61,7 @@ class Builder:
         if plan is None:
             options = ReadOptions.of(self.inputs.data)
             self.labelled.skips += refusals(self.labelled.samples, options)
-            raise _faults(self.labelled.skips, can_skip=False)
+            raise _faults(self.labelled.skips, folder.parent / FAULTS, can_skip=False)
         stamps = {path: self.inputs.stamp(path) for path in {s.path for s in self.labelled.samples}}
         chips = [
             _Chip(s, (str(s.path), " ".join(map(str, s.window or ()))), stamps[s.path])
@@ -71,7 +74,7 @@ class Builder:
         self._decode_rest(chips, plan, array)
         usable = [row for row, chip in enumerate(chips) if self._usable(chip)]
         if any(skip.fault for skip in self.labelled.skips) and not self.inputs.data.skip_bad:
-            raise _faults(self.labelled.skips, can_skip=True)
+            raise _faults(self.labelled.skips, folder.parent / FAULTS, can_skip=True)
         array.keep(usable)
         self._describe(folder, [chips[row] for row in usable], plan)
         if self.labelled.scenes:
@@ -197,6 +200,7 @@ class Builder:
         labels: np.ndarray,
         footprints: np.ndarray,
     ) -> splits.Split:
+        scenes = self.labelled.scenes
         table = splits.Chips(
             names=np.array([chip.sample.path.name for chip in chips], object),
             labels=labels,
@@ -205,6 +209,9 @@ class Builder:
             groups=np.array([chip.sample.group for chip in chips], object),
             given=np.array([chip.sample.split for chip in chips], object),
             earlier=np.full(len(chips), "", object),
+            scenes=np.array([chip.key[0] for chip in chips], object) if scenes else None,
+            complete=bool(scenes) and all(scene.complete for scene in scenes),
+            objects=self.labelled.objects,
         )
         if self.fit:
             return splits.all_for_test(table)
@@ -219,7 +226,10 @@ class Builder:
             rows = rows_in(old)
             known = rows >= 0
             if self._same_source(old) or known.sum() > old.manifest.chips / 2:  # or a copy of it
-                if known.any() and (old.column("group")[rows] == table.groups)[known].all():
+                before = old.column("group")[rows]
+                # The background goes with the nearest label, which a new label may change.
+                lent = (old.column("class")[rows] == UNLABELLED) & (before != "")
+                if known.any() and (lent | (before == table.groups))[known].all():
                     table.earlier[known] = old.splits[rows[known]]
                     return splits.make_split(table, self.config.split, old.manifest.block_km)
                 break  # new groups ask for a new split
@@ -286,8 +296,8 @@ def _require_both_classes(labels: np.ndarray, labelled: Labelled) -> None:
     if not 0 < labels.sum() < len(labels):
         raise LabelError(
             f"There is only one class: all {len(labels)} usable chips are "
-            f"{'positive' if labels.any() else 'negative'}, and {len(labelled.skips)} are left "
-            "out. Add chips of the other class, or check data.positive."
+            f"{'positive' if labels.any() else 'negative'}.{_left_out(labelled.skips)} "
+            "Add chips of the other class, or check data.positive."
         )
 
 
@@ -308,19 +318,26 @@ def _disagreements(samples: list[Sample], found: list[DecodedChip]) -> list[Note
     return notes
 
 
-def _faults(skips: list[Skip], can_skip: bool) -> SentinelError:
-    """Every fault at once, grouped by cause."""
+def _faults(skips: list[Skip], listing: Path, can_skip: bool) -> SentinelError:
+    """A few examples of each cause. If that is not all, all are written to `listing`."""
     names: dict[str, list[str]] = {}
     for skip in skips:
         if skip.fault:
             names.setdefault(skip.reason, []).append(skip.name)
-    lines = []
-    for reason, those in names.items():
-        lines += [f"  {name}" for name in those[:-1]] + [f"  {those[-1]}: {reason}"]
     count = sum(map(len, names.values()))
     if not count:
-        return LabelError(
-            "The labels give no chip. Check data.labels, data.size and data.min_cover."
-        )
-    fix = "\nMend them, or set data.skip_bad=true to go on without them." if can_skip else ""
-    return ImageryError(f"{counted(count, 'input')} cannot be used:\n" + "\n".join(lines) + fix)
+        return LabelError(f"The labels give no chip.{_left_out(skips)} Check data.labels.")
+    shown = list(names.items())[:_CAUSES_SHOWN]
+    lines = [f"{counted(count, 'input')} cannot be used:"]
+    lines += [f"  {some(those, _EXAMPLES_SHOWN)}: {reason}" for reason, those in shown]
+    if count > sum(len(those[:_EXAMPLES_SHOWN]) for _, those in shown):
+        write_csv(listing, ("name", "reason"), (skip[:2] for skip in skips if skip.fault))
+        lines.append(f"All are listed in {listing}.")
+    if can_skip:
+        lines.append("Mend them, or set data.skip_bad=true to go on without them.")
+    return ImageryError("\n".join(lines))
+
+
+def _left_out(skips: list[Skip]) -> str:
+    common = Counter(skip.reason for skip in skips).most_common(3)
+    return "".join(f" Left out, {count:,} in all: {reason}." for reason, count in common)

@@ -12,7 +12,7 @@ from sentinel_cls.config.sections import Config, DataConfig
 from sentinel_cls.errors import ConfigError, ImageryError, LabelError, some
 from sentinel_cls.imagery.metadata import MAX_SHARED_ITEMS, PRODUCT_XMLS
 from sentinel_cls.imagery.products import ANY_BAND, SIDECARS, by_pattern, holds_image, locate, walk
-from sentinel_cls.labels.formats import TABLE_SUFFIXES, VECTOR_SUFFIXES
+from sentinel_cls.labels.formats import TABLE_SUFFIXES, VECTOR_SUFFIXES, files_in
 from sentinel_cls.runtime.files import digest
 
 DEMO_SCENE = Path(__file__).resolve().parents[1] / "demo" / "scene"
@@ -60,7 +60,7 @@ class Inputs:
         if not self.root.exists():
             raise ConfigError(f"data.path: there is no file or folder {self.root}. Check the path.")
         top = self.root if self.root.is_dir() else self.root.parent
-        listing = walk(top)
+        listing = walk(top, self.data.exclude)
         self._names = dict(listing if self.root.is_dir() else [next(listing)])
         self._sidecars: dict[str, list[str]] = {}
         self._band_files: dict[str, dict[str, list[str]]] = {}
@@ -118,14 +118,14 @@ class Inputs:
 
     def _find(self, file: Path) -> Path:
         for place in (file, self.root / file, self.root.parent / file):
-            if place.is_file():
+            if place.exists():
                 return place.resolve()
         raise LabelError(f"data.labels: there is no file {file}, here or in {self.root}.")
 
     @cached_property
     def signature(self) -> str:
         """Changes with any file that the cache depends on."""
-        files = [*self.label_files, *filter(None, [self.test_region])]
+        files = [*files_in(self.label_files), *filter(None, [self.test_region])]
         files += [f.with_suffix(s) for f in files if f.suffix == ".shp" for s in (".dbf", ".prj")]
         # QGIS keeps recent edits of a GeoPackage in a file beside it.
         files += [f.with_suffix(".gpkg-wal") for f in files if f.suffix == ".gpkg"]

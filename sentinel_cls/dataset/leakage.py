@@ -6,7 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from sentinel_cls.geo.overlap import overlapping
+from sentinel_cls.geo.overlap import overlapping, overlaps_any
+
+_CROWD = 4  # more places than this within half a chip are not compared pair by pair
 
 
 def _membership(keys: Sequence[object]) -> sparse.csr_array:
@@ -30,7 +32,11 @@ class LeakageGraph:
         )
         distinct = np.empty((places.shape[1], 4, 2))
         distinct[places.indices] = footprints
-        a, b = overlapping(distinct, distinct)
+        stand_ins = _stand_ins(distinct)
+        itself = stand_ins == np.arange(len(distinct))
+        a, b = np.flatnonzero(itself)[np.stack(overlapping(distinct[itself], distinct[itself]))]
+        a, b = np.append(a, np.flatnonzero(~itself)), np.append(b, stand_ins[~itself])
+        self._crowded = None if itself.all() else distinct
         near = sparse.csr_array((np.ones(len(a)), (a, b)), shape=(len(distinct),) * 2)
         self._same = sparse.hstack([_membership(digests), _membership(groups), places]).tocsr()
         self._places, self._near = places, near
@@ -38,7 +44,12 @@ class LeakageGraph:
     def touching(self, chips: np.ndarray) -> np.ndarray:
         """A mask of the chips that are linked to any in the mask `chips`."""
         same = self._same @ (self._same.T @ chips)
-        return same + self._places @ (self._near @ (self._places.T @ chips)) > 0
+        places = self._places.T @ chips
+        if self._crowded is None:
+            near = self._near @ places
+        else:
+            near = overlaps_any(self._crowded, self._crowded[places > 0])
+        return same + self._places @ near > 0
 
     def anchors(self) -> np.ndarray:
         """For each chip, the first of those that must share its split.
@@ -50,6 +61,18 @@ class LeakageGraph:
         loose = _first_of_component(sparse.hstack([self._same, self._places @ self._near]))
         too_long = np.bincount(loose)[loose] > max(4, len(loose) / 10)
         return np.where(too_long, tight, loose)
+
+
+def _stand_ins(footprints: np.ndarray) -> np.ndarray:
+    """Each footprint's own index or, in a crowd, that of the crowd's first."""
+    stand_ins = np.arange(len(footprints))
+    rows = np.flatnonzero(~np.isnan(footprints[:, 0, 0]))
+    if len(rows):
+        half = np.median(np.ptp(footprints[rows], axis=1), axis=0) / 2
+        cells = np.floor(footprints[rows].mean(axis=1) / half) @ [1, 1j]
+        _, first, cell, sizes = np.unique_all(cells)
+        stand_ins[rows] = np.where(sizes[cell] > _CROWD, rows[first[cell]], rows)
+    return stand_ins
 
 
 def _first_of_component(shares: sparse.sparray) -> np.ndarray:

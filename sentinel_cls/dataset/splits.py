@@ -1,33 +1,23 @@
 """Train, validation and test sets that share no ground, and stay put when chips are added."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import shapely
 
 from sentinel_cls.config.sections import SplitConfig
+from sentinel_cls.dataset import grouping
 from sentinel_cls.dataset.cache import EXCLUDED, SPLITS, Cache
+from sentinel_cls.dataset.grouping import Chips, Grouping
 from sentinel_cls.dataset.leakage import LeakageGraph
 from sentinel_cls.errors import LabelError, some
-from sentinel_cls.geo.overlap import overlapping
+from sentinel_cls.geo.overlap import overlaps_any
 from sentinel_cls.imagery.notes import Note
 
-_KM_PER_DEGREE = 111.195
 _ATTEMPTS = 20
-
-
-@dataclass(frozen=True)
-class Chips:
-    """One entry per chip in each array. Text is "" where there is none."""
-
-    names: np.ndarray
-    labels: np.ndarray
-    digests: np.ndarray
-    footprints: np.ndarray
-    groups: np.ndarray
-    given: np.ndarray  # the split that the user gave
-    earlier: np.ndarray  # the split in the cache before this one
+_FAIR_IMBALANCE = 0.3  # a split may miss its share of a class by this part of that share
+_FAIR_LOSS = 0.25  # the share of chips that may be excluded before larger blocks are tried
 
 
 @dataclass(frozen=True)
@@ -42,38 +32,54 @@ class Split:
 
 
 def make_split(chips: Chips, config: SplitConfig, earlier_km: float | None = None) -> Split:
-    footprints = chips.footprints if config.by == "auto" else np.full_like(chips.footprints, np.nan)
+    footprints = chips.footprints if config.by != "chip" else np.full_like(chips.footprints, np.nan)
+    notes = []
+    if not config.test and "test" in chips.given:
+        notes.append(Note("With split.test=0, the given test chips are trained on too", True))
+        chips = replace(chips, given=np.where(chips.given == "test", "train", chips.given))
     graph = LeakageGraph(chips.digests.tolist(), chips.groups.tolist(), footprints)
     fixed, shares = _fixed_and_open(chips, config)
-    anchors = graph.anchors()
-    for km in _block_sizes(chips, footprints, config.block_km or earlier_km):
-        groups = _split_groups(chips, footprints, anchors, km)
-        for attempt in range(_ATTEMPTS if (fixed == "").any() else 1):
-            rng = np.random.default_rng([config.seed, attempt])
-            splits = _assign(groups, chips.labels, fixed, shares, rng)
-            splits = _exclude_leaks(splits, graph, chips)
-            if not _lacking(splits, chips.labels):
-                by = _method(chips, config, km)
-                return Split(splits, groups, by, km, _remarks(chips, splits, graph))
-    raise LabelError(_explain_failure(chips, splits, groups, config))
+    wanted = SPLITS if config.test or config.test_region else ("train", "val")
+
+    def draw(groups: Grouping) -> np.ndarray:
+        for drawn in _draws(groups, chips.labels, fixed, shares, config.seed):
+            splits = _exclude_leaks(drawn, graph, chips)
+            if not _lacking(splits, chips.labels, wanted):
+                break
+        return splits
+
+    anchors, fixed_km = graph.anchors(), config.block_km or earlier_km
+    for groups in grouping.candidates(chips, config, footprints, anchors, fixed_km):
+        if not (lacking := _lacking(splits := draw(groups), chips.labels, wanted)):
+            break
+    else:
+        raise LabelError(_explain_failure(chips, lacking, groups.names, config))
+    # Where chips overlap densely, each edge of a block costs a strip of them.
+    larger = groups
+    while larger.km and not fixed_km and (splits == EXCLUDED).mean() > _FAIR_LOSS:
+        larger = grouping.in_blocks(chips, footprints, anchors, 2 * larger.km, few=True)
+        if _lacking(other := draw(larger), chips.labels, wanted):
+            break
+        if (other == "train").sum() > (splits == "train").sum():
+            splits, groups = other, larger
+    by = _method(chips, config, groups)
+    return Split(splits, groups.names, by, groups.km, notes + _remarks(chips, splits, graph))
 
 
 def all_for_test(chips: Chips) -> Split:
     """Everything as a test set, still in blocks so that its intervals are honest."""
-    anchors = LeakageGraph(
-        chips.digests.tolist(), chips.groups.tolist(), chips.footprints
-    ).anchors()
-    km = next(_block_sizes(chips, chips.footprints, None))
-    groups = _split_groups(chips, chips.footprints, anchors, km)
-    return Split(np.full(len(groups), "test", object), groups, "test only", km, [])
+    graph = LeakageGraph(chips.digests.tolist(), chips.groups.tolist(), chips.footprints)
+    groups = next(grouping.blocks(chips, chips.footprints, graph.anchors(), None))
+    everything = np.full(len(chips.labels), "test", object)
+    return Split(everything, groups.names, "test only", groups.km, [])
 
 
 def with_test_set_of(base: Cache, chips: Chips, rows: np.ndarray) -> np.ndarray:
     """Given splits that keep `base`'s test set and no other. `rows` are the chips' there, or -1."""
     ground = base.footprints[base.indices("test")]
     given = np.where(chips.given == "test", "", chips.given)
-    given[overlapping(chips.footprints, ground)[0]] = EXCLUDED
-    given[overlapping(chips.footprints, ground, share=0.5)[0]] = "test"
+    given[overlaps_any(chips.footprints, ground)] = EXCLUDED
+    given[overlaps_any(chips.footprints, ground, share=0.5)] = "test"
     known = np.where(base.splits[rows] == "test", "test", chips.given)
     return np.where(rows >= 0, known, given)
 
@@ -95,7 +101,7 @@ def fold_splits(cache: Cache, fold: int, folds: int) -> np.ndarray:
     footprints = np.full_like(cache.footprints, np.nan) if ignore_place else cache.footprints
     graph = LeakageGraph(cache.column("digest").tolist(), [""] * len(splits), footprints)
     splits[(splits == "train") & graph.touching(splits == "val")] = EXCLUDED
-    if lacking := _lacking(splits, cache.labels):
+    if lacking := _lacking(splits, cache.labels, ("train", "val")):
         raise LabelError(f"In fold {fold + 1} of {folds}, {lacking}. Lower sweep.folds.")
     return splits
 
@@ -105,8 +111,11 @@ def _fixed_and_open(chips: Chips, config: SplitConfig) -> tuple[np.ndarray, dict
     fixed = chips.given.copy()
     shares = {"train": 1 - config.val - config.test, "val": config.val, "test": config.test}
     shares = {name: share for name, share in shares.items() if name == "train" or name not in fixed}
+    none_given = len(shares) == 3
+    shares = {name: share for name, share in shares.items() if share}
     blank = (fixed == "").sum()
-    if (len(shares) == 3 and not blank) or (len(shares) == 2 and blank < (fixed == "train").sum()):
+    carve = not blank if none_given else blank < (fixed == "train").sum()
+    if carve and len(shares) > 1:
         fixed[fixed == "train"] = ""  # what the user's split lacks comes out of their training set
     if config.test_region:
         fixed[_inside_region(chips, config) & (fixed == "")] = "test"
@@ -124,48 +133,28 @@ def _inside_region(chips: Chips, config: SplitConfig) -> np.ndarray:
     assert config.test_region
     if np.isnan(chips.footprints).any():
         raise LabelError("split.test_region needs georeferenced chips, and some have no CRS.")
-    inside = shapely.contains_xy(read_area(config.test_region), chips.footprints.mean(axis=1))
+    area, (x, y) = read_area(config.test_region), chips.footprints.mean(axis=1).T
+    inside = shapely.contains_xy(area, x + np.array([[0], [-360], [360]]), y).any(axis=0)
     if not inside.any():
         raise LabelError(f"split.test_region: no chip lies in {config.test_region}. Check its CRS.")
     return inside
 
 
-def _block_sizes(chips: Chips, footprints: np.ndarray, km: float | None) -> Iterator[float | None]:
-    """From the largest that leaves enough blocks to balance the classes, downwards."""
-    placed = ~np.isnan(footprints[:, 0, 0])
-    if not placed.any() or all(chips.groups):
-        yield None
-        return
-    if km:
-        yield km
-        return
-    chip_km = np.median(np.ptp(footprints[placed, :, 1], axis=1)) * _KM_PER_DEGREE
-    rarer = chips.labels[placed] == (chips.labels.mean() < 0.5)
-    for chips_across in (16, 8, 4, 2):
-        size = float(f"{chips_across * chip_km:.3g}")
-        blocks = _blocks(footprints[placed], size)
-        enough = len(set(blocks)) >= 50 and len(set(blocks[rarer])) >= min(15, rarer.sum() / 2)
-        if enough or chips_across == 2:
-            yield size
+def _draws(
+    groups: Grouping, labels: np.ndarray, fixed: np.ndarray, shares: dict[str, float], seed: int
+) -> Iterator[np.ndarray]:
+    """Seeded draws. A few large groups balance badly, so there the fair draws come first."""
+    draws = (
+        _assign(groups.names, labels, fixed, shares, np.random.default_rng([seed, attempt]))
+        for attempt in range(_ATTEMPTS if (fixed == "").any() else 1)
+    )
 
+    def imbalance(splits: np.ndarray) -> float:
+        held = np.array([np.bincount(labels[splits == name], minlength=2) for name in shares])
+        targets = np.outer(list(shares.values()), held.sum(axis=0)) / sum(shares.values())
+        return max(_FAIR_IMBALANCE, np.abs(held / np.maximum(targets, 1) - 1).max())
 
-def _blocks(footprints: np.ndarray, km: float) -> np.ndarray:
-    """Squares on the globe, so that chips from neighbouring UTM zones meet in one."""
-    longitude, latitude = footprints.mean(axis=1).T
-    rows = np.floor(latitude * _KM_PER_DEGREE / km)
-    narrowing = np.cos(np.radians((rows + 0.5) * km / _KM_PER_DEGREE))
-    columns = np.floor((longitude % 360) * narrowing * _KM_PER_DEGREE / km)
-    return np.array([f"block {r:.0f} {c:.0f}" for r, c in zip(rows, columns, strict=True)], object)
-
-
-def _split_groups(
-    chips: Chips, footprints: np.ndarray, anchors: np.ndarray, km: float | None
-) -> np.ndarray:
-    groups = np.array([f"chip {digest}" for digest in chips.digests], object)
-    if km:
-        placed = ~np.isnan(footprints[:, 0, 0])
-        groups[placed] = _blocks(footprints[placed], km)
-    return np.where(chips.groups != "", chips.groups, groups)[anchors]
+    return iter(sorted(draws, key=imbalance)) if groups.few else draws
 
 
 def _assign(
@@ -207,6 +196,8 @@ def _exclude_leaks(splits: np.ndarray, graph: LeakageGraph, chips: Chips) -> np.
     for age in (old, ~old):
         for name in reversed(SPLITS):
             those, others = age & (splits == name), kept & (splits != name)
+            if not those.any():
+                continue
             # Between two chips that the user placed, a leak is theirs to mend, and is reported.
             leaks = np.where(given, graph.touching(others & ~given), graph.touching(others))
             splits[those & leaks] = EXCLUDED
@@ -214,21 +205,19 @@ def _exclude_leaks(splits: np.ndarray, graph: LeakageGraph, chips: Chips) -> np.
     return splits
 
 
-def _lacking(splits: np.ndarray, labels: np.ndarray) -> str:
+def _lacking(splits: np.ndarray, labels: np.ndarray, wanted: tuple[str, ...]) -> str:
     return some(
         f"{name} has no {kind} chip"
-        for name in SPLITS
+        for name in wanted
         for label, kind in ((1, "positive"), (0, "negative"))
         if not (labels[splits == name] == label).any()
     )
 
 
-def _method(chips: Chips, config: SplitConfig, km: float | None) -> str:
+def _method(chips: Chips, config: SplitConfig, groups: Grouping) -> str:
     if set(chips.given) == set(SPLITS):
         return "as given"
-    made = (
-        f"by spatial block of {km:g} km" if km else "by group" if any(chips.groups) else "by chip"
-    )
+    made = groups.method
     if config.test_region:
         return f"by held-out region, then {made}"
     return f"partly as given, else {made}" if any(chips.given) else made
@@ -254,9 +243,7 @@ def _remarks(chips: Chips, splits: np.ndarray, graph: LeakageGraph) -> list[Note
     return notes
 
 
-def _explain_failure(
-    chips: Chips, splits: np.ndarray, groups: np.ndarray, config: SplitConfig
-) -> str:
+def _explain_failure(chips: Chips, lacking: str, groups: np.ndarray, config: SplitConfig) -> str:
     positive, negative = (len(set(groups[chips.labels == label])) for label in (1, 0))
     if all(chips.given):
         fix = "Move some chips of that class there, or remove the given split."
@@ -264,6 +251,10 @@ def _explain_failure(
         fix = "Chips keep their splits from the last ingest; change split.seed to draw them anew."
     elif config.test_region:
         fix = "Draw split.test_region so that both classes lie inside it and outside it."
+    elif config.by == "scene":
+        fix = "Each class needs a scene for each split. Add scenes, or leave split.by unset."
+    elif all(chips.groups):
+        fix = "Each class needs a group for each split. Add groups, or remove the group column."
     else:
         fix = (
             "Each class needs at least 3. Label more places, or lower split.block_km or data.size; "
@@ -271,7 +262,7 @@ def _explain_failure(
         )
     return (
         f"The chips cannot be split with both classes in every split: "
-        f"{_lacking(splits, chips.labels)}. Neighbours, overlaps, duplicates and groups stay "
+        f"{lacking}. Neighbours, overlaps, duplicates and groups stay "
         f"together, which leaves {positive} independent positive and {negative} negative sets. "
         + fix
     )

@@ -1,83 +1,200 @@
-"""Points and polygons from GeoJSON, GeoPackage or a shapefile, in any CRS."""
+"""Points and polygons from any vector file, in any CRS."""
 
+import json
 import warnings
+import zipfile
 from dataclasses import dataclass
+from functools import partial
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
 
-from sentinel_cls.errors import LabelError, some
-from sentinel_cls.geo.grid import WGS84, Grid, Window, convert, to_lonlat
+from sentinel_cls.errors import LabelError
+from sentinel_cls.geo.grid import WGS84, Grid, convert, to_lonlat
+
+VECTOR_SUFFIXES = (".geojson", ".gpkg", ".shp", ".fgb", ".kml", ".kmz", ".geojsonl", ".gml")
+PARQUET_SUFFIXES = (".parquet", ".geoparquet")
+# How Google Earth draws a shape, which says nothing about it.
+_KML_STYLE = {"altitudeMode", "tessellate", "extrude", "visibility", "drawOrder", "icon", "snippet"}
 
 
 @dataclass(frozen=True)
 class Features:
-    """The geometries and attributes of one vector file."""
+    """The geometries and attributes of one layer."""
 
     path: Path
+    layer: str  # the file's stem, where it has only one
     geometries: np.ndarray  # in degrees; None where a feature has none
     columns: dict[str, list[str]]  # as text; "" where empty
+    lines: list[int] | None = None  # of each feature, where the file is a table
+
+    @property
+    def title(self) -> str:
+        return self.path.name + ("" if self.layer == self.path.stem else f" ({self.layer})")
+
+    @property
+    def places(self) -> list[str]:
+        """Where each feature is, for messages."""
+        word, title = "line" if self.lines else "feature", self.title
+        return [f"{title}, {word} {n}" for n in self.lines or range(1, len(self.geometries) + 1)]
 
 
-def read_features(path: Path) -> Features:
-    import pyogrio
-
+def read_layers(path: Path) -> list[Features]:
+    """Every layer that has features: of a GeoPackage, the folders of a KML, the files of a zip."""
     if not path.is_file():
         raise LabelError(f"There is no file {path}. Check the path.")
     try:
-        layers = [name for name, kind in pyogrio.list_layers(path) if kind]
-        if len(layers) != 1:
-            raise LabelError(
-                f"{path} has {len(layers)} layers of features ({some(layers)}). "
-                "Save the one you mean as a file of its own."
-            )
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # GDAL remarks on ids and field types
-            meta, _, wkb, fields = pyogrio.raw.read(path, layer=layers[0], force_2d=True)
-        geometries = shapely.from_wkb(wkb, on_invalid="fix")
-    except (RuntimeError, ValueError) as error:
+            parquet = path.suffix.lower() in PARQUET_SUFFIXES
+            layers = [_read_parquet(path)] if parquet else _read_with_gdal(path)
+    except (RuntimeError, ValueError, KeyError, zipfile.BadZipFile, shapely.GEOSException) as error:
         raise LabelError(f"Cannot read {path} as a vector file: {error}") from error
-    if not meta["crs"]:
-        raise LabelError(f"{path} has no CRS. Assign one in QGIS, or restore its .prj file.")
-    if meta["crs"] == WGS84 and np.abs(shapely.get_coordinates(geometries)).max(initial=0) > 360:
-        raise LabelError(
-            f"{path} is declared in degrees, but its coordinates are not. "
-            "Save it in EPSG:4326, or as a GeoPackage with its CRS."
-        )
-    geometries = shapely.transform(geometries, lambda xy: convert(meta["crs"], WGS84, xy))
+    if not any(len(layer.geometries) for layer in layers):
+        raise LabelError(f"{path} holds no point or polygon. Check that they were saved.")
+    return [layer for layer in layers if len(layer.geometries)]
+
+
+def zipped_vectors(path: Path) -> list[str]:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not Path(name).name.startswith(".")]
+    return sorted(name for name in names if name.lower().endswith(VECTOR_SUFFIXES))
+
+
+def _read_with_gdal(path: Path) -> list[Features]:
+    import pyogrio
+
+    sources = {str(path): path.stem}
+    if path.suffix.lower() == ".zip":
+        sources = {f"/vsizip/{{{path}}}/{name}": Path(name).stem for name in zipped_vectors(path)}
+    found = []
+    for source, stem in sources.items():
+        layers = [name for name, kind in pyogrio.list_layers(source) if kind]
+        for layer in layers:
+            meta, _, wkb, fields = pyogrio.raw.read(
+                source, layer=layer, force_2d=True, datetime_as_string=True
+            )
+            geometries = in_degrees(shapely.from_wkb(wkb, on_invalid="fix"), meta["crs"], path)
+            columns = {
+                name: [as_cell(value) for value in values]
+                for name, values in zip(meta["fields"], fields, strict=True)
+                if name not in _KML_STYLE
+            }
+            found.append(Features(path, layer if len(layers) > 1 else stem, geometries, columns))
+    return found
+
+
+def geoparquet_metadata(path: Path) -> dict[str, Any] | None:
+    """None for a Parquet file that is a plain table."""
+    from pyarrow import parquet
+
+    try:
+        return json.loads((parquet.read_schema(path).metadata or {}).get(b"geo", "null"))
+    except (ValueError, OSError) as error:
+        raise LabelError(f"Cannot read {path} as Parquet: {error}") from error
+
+
+def _read_parquet(path: Path) -> Features:
+    """pyogrio's wheels have no Parquet driver."""
+    from pyarrow import parquet
+    from pyproj import CRS
+
+    geo, table = geoparquet_metadata(path) or {}, parquet.read_table(path).to_pydict()
+    column = geo["columns"][geo["primary_column"]]
+    if column["encoding"].upper() != "WKB":
+        raise ValueError('save it with geometry_encoding="WKB"')
+    crs = column.get("crs", WGS84)  # absent means degrees, and null unknown
+    shapes = shapely.force_2d(shapely.from_wkb(table[geo["primary_column"]], on_invalid="fix"))
     columns = {
-        name: [_as_text(value) for value in values]
-        for name, values in zip(meta["fields"], fields, strict=True)
+        name: [as_cell(value) for value in values]
+        for name, values in table.items()
+        if name not in (*geo["columns"], "bbox", "__index_level_0__")
     }
-    return Features(path, shapely.make_valid(geometries), columns)
+    degrees = in_degrees(shapes, crs and CRS.from_user_input(crs).to_wkt(), path)
+    return Features(path, path.stem, degrees, columns)
 
 
-def _as_text(value: object) -> str:
+def in_degrees(geometries: np.ndarray, crs: str | None, path: Path) -> np.ndarray:
+    """Valid geometries, in one piece across 180 degrees. None where a coordinate is no number."""
+    from pyproj import CRS, Transformer
+    from pyproj.exceptions import ProjError
+
+    if not crs or '["Undefined ' in crs:  # what a GeoPackage holds in place of none
+        raise LabelError(f"{path} has no CRS. Assign one in QGIS, or restore its .prj file.")
+    geometries = _finite(geometries)
+    try:
+        source = CRS.from_user_input(crs)
+        if source.is_geographic and (np.abs(shapely.get_coordinates(geometries)) > 360).any():
+            raise LabelError(
+                f"{path} is declared in degrees, but its coordinates are not. "
+                "Save it in EPSG:4326, or as a GeoPackage with its CRS."
+            )
+        project = Transformer.from_crs(source, WGS84, always_xy=True).transform
+    except ProjError as error:
+        raise LabelError(
+            f"{path}: its CRS {crs[:60]} does not place it on the Earth. Assign the right one."
+        ) from error
+    geometries = _finite(shapely.transform(geometries, project, interleaved=False))
+    west, _, east, _ = shapely.bounds(geometries).T
+    # What ends at 180 degrees exactly was split there on purpose, or spans the globe.
+    torn = (east - west > 270) & (west > -180) & (east < 180)
+    geometries[torn] = shapely.transform(
+        geometries[torn], lambda x, y: (x % 360, y), interleaved=False
+    )
+    return shapely.make_valid(geometries)
+
+
+def _finite(geometries: np.ndarray) -> np.ndarray:
+    points, owners = shapely.get_coordinates(geometries, return_index=True)
+    geometries = geometries.copy()
+    geometries[owners[~np.isfinite(points).all(axis=1)]] = None
+    return geometries
+
+
+def as_cell(value: object) -> str:
+    """A typed value as a CSV would hold it."""
     if isinstance(value, list | np.ndarray):
-        return "+".join(map(_as_text, value))
+        return ";".join(map(as_cell, value))
     if isinstance(value, float | np.floating):  # a column of integers with gaps comes as floats
         return "" if np.isnan(value) else f"{value:.15g}"
+    if isinstance(value, bytes):
+        return value.hex()
     return "" if value is None else str(value).strip()
 
 
 def read_area(path: Path) -> shapely.Geometry:
     """All polygons of a file as one, in degrees."""
-    area = shapely.union_all(read_features(path).geometries)
+    area = shapely.union_all(np.concatenate([layer.geometries for layer in read_layers(path)]))
     if not area.area:
         raise LabelError(f"{path} holds no polygon. Draw the area as one or more polygons.")
     return area
 
 
+def surroundings(grid: Grid, margin: float = 0.5) -> np.ndarray:
+    """Boxes in degrees around a grid: its own, then the same a turn to the west and to the east."""
+    assert grid.crs
+    outline = to_lonlat(grid.crs, np.array([grid.corners(grid.whole)]))[0]
+    extra = margin * np.ptp(outline, axis=0)
+    (west, south), (east, north) = outline.min(0) - extra, outline.max(0) + extra
+    turns = np.array([0, -360, 360])
+    return shapely.box(west + turns, south, east + turns, north)
+
+
 def in_pixels(geometries: np.ndarray, grid: Grid) -> np.ndarray:
     """Geometries in degrees, as (column, row) on a grid. Empty where they are far from it."""
     assert grid.crs and grid.transform
-    outline = to_lonlat(grid.crs, np.array([grid.corners(Window(0, 0, grid.height, grid.width))]))
-    low, high = outline[0].min(0), outline[0].max(0)
-    margin = (high - low) / 2
     # A projection fails far outside its zone, and bends long edges.
-    near = shapely.intersection(geometries, shapely.box(*(low - margin), *(high + margin)))
+    box, *copies = surroundings(grid)
+    near, beyond = geometries.copy(), ~shapely.contains(box, shapely.envelope(geometries))
+    near[beyond] = shapely.intersection(geometries[beyond], box)
+    for copy in copies:
+        there = beyond & shapely.intersects(copy, shapely.envelope(geometries))
+        turn = partial(np.add, (box.bounds[0] - copy.bounds[0], 0))
+        moved = shapely.transform(shapely.intersection(geometries[there], copy), turn)
+        near[there] = shapely.union(near[there], moved)
     near = shapely.segmentize(near, 0.05)
     matrix = np.array((~grid.transform)[:6]).reshape(2, 3)
     crs = grid.crs

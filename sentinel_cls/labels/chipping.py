@@ -1,231 +1,210 @@
-"""Labels from points and polygons: which windows of which scenes become chips."""
+"""Which windows of a scene become chips, given its points and polygons.
 
-from pathlib import Path
+Large polygons label a grid of chips. All else gets a chip centred on it.
+"""
+
+from collections import Counter
+from itertools import product
 
 import numpy as np
 import shapely
+from scipy.spatial import KDTree
+from shapely.affinity import translate
 
 from sentinel_cls.config.sections import DataConfig
-from sentinel_cls.errors import ImageryError, LabelError
-from sentinel_cls.geo.grid import Grid, Window, pixels_across
-from sentinel_cls.geo.vectors import Features, in_pixels, read_features
-from sentinel_cls.imagery.notes import Note
-from sentinel_cls.imagery.options import ReadOptions
-from sentinel_cls.imagery.scene import Scene
-from sentinel_cls.labels import classes
-from sentinel_cls.labels.dates import label_dates
-from sentinel_cls.labels.samples import (
-    GroundLabel,
-    Labelled,
-    Sample,
-    SceneLabels,
-    Skip,
-    parse_split,
-)
+from sentinel_cls.errors import counted, some
+from sentinel_cls.geo.cells import HAIR, cut
+from sentinel_cls.geo.grid import Window
+from sentinel_cls.labels.classes import UNLABELLED
+from sentinel_cls.labels.samples import GroundLabel, Labelled, Sample, Skip
+from sentinel_cls.labels.scenes import Chip, SceneFacts, whole_grid
 
-Metres = tuple[float, float]
+_OVERLAPPING_COVER = 1.2  # of both classes together: more than sloppy drawing explains
+_NEAR = 1 / 8  # of a chip. Chips that are closer than this show much the same
+_NO_CHIP = "it gives no chip: too little of it lies on the imagery"
+_TWIN = "a positive label lies at nearly the same place"
+_NEIGHBOUR = "its chip would hold positive ground too; a lower data.size may keep it"
+_EDGE = "it lies at the scene's edge, where its chip would show a label of the other class"
+
+Chips = dict[Window, list[int]]  # the features behind each, the foremost first
 
 
-def label_by_vector(
-    files: list[Path], scenes: list[Path], data: DataConfig, chip_metres: Metres | None
-) -> Labelled:
-    features, labelled = labelled_features(files, data)
-    if data.unlabelled is None and all(feature.label for feature in features):
-        raise LabelError(
-            f"Every feature in {files[0].name} is positive. If all other ground is negative, set "
-            "data.unlabelled=negative. If not, add features of another class.",
-            {"data.unlabelled": "negative"},
-        )
-    meaning = "counts as negative" if data.unlabelled == "negative" else "is left out"
-    labelled.notes.append(Note(f"Ground without a label {meaning} (data.unlabelled)"))
+class Chipper:
+    """Adds the chips of one scene after another to `labelled`."""
 
-    grids = _grids(scenes, data, labelled)
-    labelled.size = size = data.size or _default_size(list(grids.values()))
-    geometries = np.array([feature.geometry for feature in features])
-    seen, used = np.zeros((2, len(features)), bool)
-    for scene, grid in grids.items():
-        pixel = grid.pixel_metres()
-        chip_metres = chip_metres or (size * pixel[0], size * pixel[1])
-        height, width = (pixels_across(chip_metres[i], pixel[i], size) for i in (0, 1))
-        if height > grid.height or width > grid.width:
-            reason = f"it is smaller than a chip of {width} x {height} px; lower data.size"
-            labelled.skips.append(Skip(str(scene), reason, True))
-            continue
-        shapes = in_pixels(geometries, grid)
-        here = shapely.intersects(shapes, shapely.box(0, 0, grid.width, grid.height))
-        seen |= here
-        yes = np.array([feature.label for feature in features], bool)
-        assert grid.transform
-        place = scene, grid.height, grid.width, grid.crs, tuple(grid.transform[:6])
-        objects = shapes[here & yes], shapes[here & ~yes]
-        labelled.scenes.append(SceneLabels(*place, *objects, data.unlabelled == "negative"))
-        chipper = _Chipper(scene, grid, (height, width), features, shapes, labelled)
-        used[chipper.run(data)] = True
-    if grids and not seen.any():
-        raise LabelError(
-            f"No feature of {files[0].name} lies on the imagery. Check that the two belong "
-            "together, that the CRS is right, and that longitude comes before latitude."
-        )
-    for index in np.flatnonzero(~used):
-        unused = "it gives no chip of its own; lower data.min_cover or data.size"
-        reason = unused if seen[index] else "it lies outside the imagery"
-        labelled.skips.append(Skip(features[index].name, reason, False))
-    return labelled
+    def __init__(self, labelled: Labelled, data: DataConfig, split_given: bool) -> None:
+        self.labelled, self.split_given = labelled, split_given
+        self.complete, self.min_cover = data.unlabelled == "negative", data.min_cover
+        self.counts = Counter[str]()
 
+    def run(
+        self, scene: SceneFacts, chip: Chip, features: list[GroundLabel], shapes: np.ndarray
+    ) -> np.ndarray:
+        """`shapes` are in the scene's pixels. Returns why each feature gave no chip, or ""."""
+        self.scene, self.chip, self.features, self.shapes = scene, chip, features, shapes
+        self.size, self.extent = np.array(chip[::-1]), (scene.grid.height, scene.grid.width)
+        self.yes = np.array([feature.label for feature in features], bool)
+        self.points = shapely.area(shapes) == 0
+        self.bounds = shapely.bounds(shapes).reshape(-1, 2, 2)
+        self.small = (np.ptp(self.bounds, axis=1) <= self.size + 0.01).all(axis=1)
+        self.pieces = cut(shapes, chip, self.extent)
+        self.reasons = np.full(len(features), _NO_CHIP, object)
 
-def labelled_features(paths: list[Path], data: DataConfig) -> tuple[list[GroundLabel], Labelled]:
-    files = [read_features(path) for path in paths]
-    names = [_class_names(file, data) for file in files]
-    found = classes.resolve_classes(
-        [{name for name in those if not classes.is_blank(name)} for those in names], data.positive
-    )
-    features, labelled = [], Labelled([], found.positive)
-    for number, file in enumerate(files):
-        splits, groups = (
-            file.columns.get(classes.find_column(file.columns, [key]) or "")
-            for key in ("split", "group")
-        )
-        places = [f"{file.path.name}, feature {n + 1}" for n in range(len(file.geometries))]
-        dates = label_dates(file.columns, places)
-        for index, (geometry, name) in enumerate(zip(file.geometries, names[number], strict=True)):
-            where = f"{file.path.name}, feature {index + 1}"
-            if classes.is_blank(name):
-                labelled.skips.append(Skip(where, "its label is empty", False))
-            elif geometry is None or geometry.is_empty or shapely.get_dimensions(geometry) == 1:
-                labelled.skips.append(Skip(where, "it is neither a point nor a polygon", True))
-            else:
-                split = parse_split(splits[index], where) if splits else ""
-                rest = name, found.label(name, number), split, groups[index] if groups else ""
-                features += [
-                    GroundLabel(where, part, *rest, dates[index])
-                    for part in shapely.get_parts(geometry)
-                ]
-    if not features:
-        raise LabelError(f"{files[0].path} has no labelled point or polygon. Fill in its labels.")
-    return features, labelled
-
-
-def _class_names(file: Features, data: DataConfig) -> list[str]:
-    ignored = {"id", "fid", "objectid", "split", "group"}
-    candidates = [name for name in file.columns if name.lower() not in ignored]
-    # Measurements are no classes.
-    worded = [name for name in candidates if not _measured(file.columns[name])]
-    column = classes.label_column(list(file.columns), worded, data, file.path)
-    return file.columns[column] if column else [file.path.stem] * len(file.geometries)
-
-
-def _measured(cells: list[str]) -> bool:
-    numbers = all(cell.lstrip("-").replace(".", "", 1).isdecimal() for cell in cells if cell)
-    return numbers and (len(set(cells)) > 30 or any("." in cell for cell in cells))
-
-
-def _grids(scenes: list[Path], data: DataConfig, labelled: Labelled) -> dict[Path, Grid]:
-    grids = {}
-    for path in scenes:
-        try:
-            with Scene(path, ReadOptions.of(data)) as scene:
-                if not scene.grid.georeferenced:
-                    raise ImageryError("it has no CRS, so points and polygons cannot be placed")
-                grids[path] = scene.grid
-        except ImageryError as error:
-            labelled.skips.append(Skip.unreadable(path, error))
-    return grids
-
-
-def _default_size(grids: list[Grid]) -> int:
-    """64 px, or less where that would leave too few chips to split."""
-    largest = max((grid.height * grid.width for grid in grids), default=0)
-    return next((size for size in (64, 32, 16) if largest >= 400 * size**2), 8)
-
-
-class _Chipper:
-    """Chips one scene. `shapes` are the features' geometries in its pixels."""
-
-    def __init__(
-        self,
-        scene: Path,
-        grid: Grid,
-        chip: tuple[int, int],
-        features: list[GroundLabel],
-        shapes: np.ndarray,
-        labelled: Labelled,
-    ) -> None:
-        self.scene, self.grid, self.chip = scene, grid, chip
-        self.features, self.shapes, self.labelled = features, shapes, labelled
-
-    def run(self, data: DataConfig) -> list[int]:
-        """Add the scene's samples, and return the features that gave any."""
-        left, top, right, bottom = shapely.bounds(self.shapes).T
-        small = (bottom - top <= self.chip[0] + 0.01) & (right - left <= self.chip[1] + 0.01)
+        on_grid = self._on_grid()
+        self.areas = np.zeros(len(features), bool)  # the features that label the grid
+        self.areas[[owner for owners in on_grid.values() for owner in owners]] = True
         # A chip centred on a label overrules the grid's chip in the same place.
-        chips = self._on_grid(small, data) | self._centred(np.flatnonzero(small))
-        for window, owners in sorted(chips.items()):
-            labels = [self.features[owner] for owner in owners]
-            if len({feature.label for feature in labels}) > 1:
-                names = ", ".join(f"{feature.name}: {feature.class_name}" for feature in labels)
-                where = f"{self.scene} at row {window.row}, column {window.column}"
-                self.labelled.skips.append(Skip(where, f"its labels conflict ({names})", True))
-            elif labels:
-                self.labelled.samples.append(Sample(self.scene, *labels[0][2:6], window))
-            else:
-                self.labelled.samples.append(
-                    Sample(self.scene, classes.UNLABELLED, 0, window=window)
-                )
-        return [owner for owners in chips.values() for owner in owners]
+        self._add(on_grid | self._centred())
+        return self.reasons
 
-    def _centred(self, small: np.ndarray) -> dict[Window, list[int]]:
-        (height, width), chips = self.chip, dict[Window, list[int]]()
-        for index in small:
-            left, top, right, bottom = self.shapes[index].bounds
-            x, y = (left + right) / 2, (top + bottom) / 2
-            if 0 <= x < self.grid.width and 0 <= y < self.grid.height:
-                row = min(max(0, round(y - height / 2)), self.grid.height - height)
-                column = min(max(0, round(x - width / 2)), self.grid.width - width)
-                chips.setdefault(Window(row, column, height, width), []).append(index)
-        return chips
-
-    def _on_grid(self, small: np.ndarray, data: DataConfig) -> dict[Window, list[int]]:
-        height, width = self.chip
-        rows, columns = np.mgrid[
-            : self.grid.height - height + 1 : height, : self.grid.width - width + 1 : width
-        ].reshape(2, -1)
-        # A hair smaller, so that a polygon drawn along a chip's edge does not touch the next.
-        cells = shapely.box(
-            columns + 0.05, rows + 0.05, columns + width - 0.05, rows + height - 0.05
-        )
-        touching: dict[int, list[int]] = {}
-        for feature, cell in shapely.STRtree(cells).query(self.shapes, "intersects").T.tolist():
-            # A single chip added for training must not change what the grid's chips are.
-            if not (small[feature] and self.features[feature].split):
-                touching.setdefault(cell, []).append(feature)
-        background = data.unlabelled == "negative"
-        chips, mixed = {}, 0
-        for cell in range(len(cells)) if background else touching:
-            near = touching.get(cell, [])
-            yes, no = ([i for i in near if self.features[i].label == label] for label in (1, 0))
-            (yes_cover, yes_owners), (no_cover, no_owners) = (
-                self._cover(cells[cell], [i for i in those if not small[i]]) for those in (yes, no)
+    def add_notes(self) -> None:
+        if count := self.counts["mixed"]:
+            text = f"{counted(count, 'chip')} on the edge of positive polygons are left out"
+            self.labelled.note(f"{text} (data.min_cover)")
+        if count := self.counts["off centre"]:
+            self.labelled.note(
+                f"A chip is labelled by its middle, and {count:,} negative ones hold a positive "
+                "point elsewhere. If the points mark objects, set data.unlabelled=negative"
             )
-            window = Window(int(rows[cell]), int(columns[cell]), height, width)
-            if yes_cover + no_cover > 1.2:
-                chips[window] = yes_owners + no_owners
-            elif yes_cover >= data.min_cover - 1e-6:
-                chips[window] = yes_owners
-            elif not yes and no_cover >= data.min_cover - 1e-6:
-                chips[window] = no_owners
-            elif not yes and background:
-                chips[window] = []
+
+    def _add(self, chips: Chips) -> None:
+        path, windows = self.scene.path, sorted(chips)
+        background = iter(self._inherited([window for window in windows if not chips[window]]))
+        for window in windows:
+            labels = [self.features[owner] for owner in chips[window]]
+            self.reasons[chips[window]] = ""
+            if len({feature.label for feature in labels}) > 1:
+                names = some(f"{feature.name}: {feature.class_name}" for feature in labels)
+                where = f"{path} at row {window.row}, column {window.column} ({names})"
+                self.labelled.skips.append(Skip(where, "its labels conflict", True))
+            elif labels:
+                self.labelled.samples.append(Sample(path, *labels[0][2:6], window))
             else:
-                mixed += yes_cover > 0
-        if mixed:
-            text = f"{self.scene.name}: {mixed} chips on the edge of positive polygons are left out"
-            self.labelled.notes.append(Note(f"{text} (data.min_cover)"))
+                self.labelled.samples.append(Sample(path, UNLABELLED, 0, *next(background), window))
+
+    def _inherited(self, background: list[Window]) -> list[tuple[str, str]]:
+        """Unlabelled ground takes the split and the group of the nearest feature that has one."""
+        given = [(f.split if self.split_given else "", f.group) for f in self.features]
+        kinds = set(given) - {("", "")}
+        if len(kinds) < 2 or not background:
+            return [max(kinds, default=("", ""))] * len(background)
+        owners = np.append(self.pieces.owner, np.flatnonzero(self.points))
+        shapes = np.append(self.pieces.shape, self.shapes[self.points])
+        has = np.array([any(given[owner]) for owner in owners], bool)
+        middles = shapely.points(np.array(background)[:, [1, 0]] + self.size / 2)
+        return [given[o] for o in owners[has][shapely.STRtree(shapes[has]).nearest(middles)]]
+
+    def _on_grid(self) -> Chips:
+        (height, width), pieces = self.chip, self.pieces
+        rows, columns = self.extent[0] // height, self.extent[1] // width
+        cells: dict[tuple[int, int], list[int]] = {}
+        if self.complete:
+            cells = {cell: [] for cell in product(*map(range, whole_grid(self.scene, self.chip)))}
+        large = ~self.small[pieces.owner] & (pieces.row < rows) & (pieces.column < columns)
+        for piece in np.flatnonzero(large)[np.argsort(-shapely.area(pieces.shape[large]))]:
+            cells.setdefault((int(pieces.row[piece]), int(pieces.column[piece])), []).append(piece)
+        touched, chips = self._touched_by_positives() if cells else set(), Chips()
+        for cell, those in cells.items():
+            (yes_cover, yes), (no_cover, no) = (self._cover(those, label) for label in (1, 0))
+            window = Window(cell[0] * height, cell[1] * width, height, width)
+            if yes_cover + no_cover > _OVERLAPPING_COVER:
+                chips[window] = yes + no
+            elif yes_cover >= self.min_cover - 1e-6:
+                chips[window] = yes
+            elif cell in touched:
+                self.counts["mixed"] += yes_cover > 0
+            elif no_cover >= self.min_cover - 1e-6:
+                chips[window] = no
+            elif self.complete:
+                chips[window] = []
         return chips
 
-    def _cover(self, cell: shapely.Geometry, polygons: list[int]) -> tuple[float, list[int]]:
-        """The share of the cell that the polygons cover, and the polygons by their part in it."""
-        if not polygons:
+    def _touched_by_positives(self) -> set[tuple[int, int]]:
+        pieces = self.pieces.where(self.yes[self.pieces.owner])
+        cells = set(zip(pieces.row.tolist(), pieces.column.tolist(), strict=True))
+        # What a point marks has some size, and may reach into the next cell.
+        points = self.bounds[self.yes & self.points, 0] / self.size
+        for corner in product((-_NEAR, _NEAR), repeat=2):
+            cells |= {
+                (row, column) for column, row in np.floor(points + corner).astype(int).tolist()
+            }
+        return cells
+
+    def _cover(self, pieces: list[int], label: int) -> tuple[float, list[int]]:
+        """The share of a cell that its pieces of one class cover, and their features."""
+        if not (pieces := [p for p in pieces if self.yes[self.pieces.owner[p]] == label]):
             return 0.0, []
-        parts = shapely.intersection(self.shapes[polygons], cell)
-        ranked = [polygons[i] for i in np.argsort(-shapely.area(parts))]
-        return shapely.union_all(parts).area / cell.area, ranked
+        shapes = self.pieces.shape[pieces]
+        area = (shapely.union_all(shapes) if len(pieces) > 1 else shapes[0]).area
+        return area / (self.size - 2 * HAIR).prod(), self.pieces.owner[pieces].tolist()
+
+    def _centred(self) -> Chips:
+        owners, middles = self._middles()
+        wanted = np.round(middles - self.size / 2)
+        corners = wanted.clip(0, self.extent[::-1] - self.size).astype(int)
+        windows = [Window(row, column, *self.chip) for column, row in corners.tolist()]
+        yes, seen = self.yes[owners], corners + self.size / 2
+
+        reasons = np.full(len(owners), "", object)
+        reasons[np.flatnonzero(~yes)[self._hold_positives(corners[~yes])]] = _NEIGHBOUR
+        off_centre = ~yes & (self._apart(seen, middles[yes & self.points[owners]]) < 0.5)
+        reasons[off_centre & self.complete] = _NEIGHBOUR
+        pushed = (np.abs(corners - wanted) / self.size).max(axis=1) >= _NEAR
+        other = np.where(yes, self._apart(seen, middles[~yes]), self._apart(seen, middles[yes]))
+        reasons[pushed & (other < 0.5)] = _EDGE
+        # Between whole pixels, so that evenly spaced labels are all treated alike.
+        near = max(_NEAR - 0.5 / self.size.min(), 2.5 / self.size.min())
+        reasons[~yes & (self._apart(middles, middles[yes]) < near)] = _TWIN
+        self.counts["off centre"] += np.count_nonzero(off_centre & (reasons == ""))
+        self.reasons[owners] = reasons
+
+        chips, left_out = Chips(), Chips()
+        for window, owner, reason in zip(windows, owners.tolist(), reasons, strict=True):
+            (left_out if reason else chips).setdefault(window, []).append(owner)
+        for window in chips.keys() & left_out.keys():
+            chips[window] += [o for o in left_out[window] if self._contradicts(o, chips[window])]
+        return chips
+
+    def _middles(self) -> tuple[np.ndarray, np.ndarray]:
+        """The features that get centred chips, and (x, y) of each. A long one gets several."""
+        owners, middles = [np.flatnonzero(self.small)], [self.bounds[self.small].mean(axis=1)]
+        scene = shapely.box(0, 0, *self.extent[::-1])
+        for owner in np.flatnonzero(~self.small & ~self.areas):
+            visible = self.shapes[owner].intersection(scene)
+            corner, far = np.reshape(visible.bounds, (2, 2))
+            across = np.ceil((far - corner) / self.size)
+            if visible.area > (0 if across.max() > 1 else self.shapes[owner].area / 2):
+                shape, (width, height) = translate(visible, *-corner), far - corner
+                cell = height / across[1], width / across[0]
+                parts = cut(np.array([shape]), cell, (height, width)).shape
+                parts = parts[shapely.area(parts) >= shapely.area(parts).max(initial=0) / 2]
+                middles.append(shapely.get_coordinates(shapely.point_on_surface(parts)) + corner)
+                owners.append(np.full(len(parts), owner))
+        points = np.vstack(middles)
+        inside = ((points >= 0) & (points < self.extent[::-1])).all(axis=1)
+        return np.concatenate(owners)[inside], points[inside]
+
+    def _apart(self, points: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """How far each point is from the nearest of the others, in chips."""
+        return KDTree(others / self.size).query(points / self.size, p=np.inf)[0]
+
+    def _hold_positives(self, corners: np.ndarray) -> np.ndarray:
+        """Which negative chips the positive polygons around them contradict."""
+        boxes = shapely.box(*(corners + HAIR).T, *(corners + self.size - HAIR).T)
+        chip, piece = shapely.STRtree(self.pieces.shape).query(boxes)
+        shared = shapely.area(shapely.intersection(boxes[chip], self.pieces.shape[piece]))
+        yes, is_area = (mask[self.pieces.owner[piece]] for mask in (self.yes, self.areas))
+        objects, cover, no = (
+            np.bincount(chip, shared * kind, len(boxes)) / self.size.prod()
+            for kind in (yes & ~is_area, yes & is_area, ~yes)
+        )
+        # Among parcels that lie side by side, every chip shows its neighbours.
+        parcels = (no >= objects + cover - 0.02) & (no + objects >= 0.5) & (objects > 0)
+        return (cover >= self.min_cover / 2) | ((objects > 0) & ~parcels)
+
+    def _contradicts(self, owner: int, others: list[int]) -> bool:
+        """Whether a feature of the other class marks the very same ground."""
+        shape = self.shapes[owner]
+        rivals = self.shapes[[other for other in others if self.yes[other] != self.yes[owner]]]
+        common = shapely.intersection(rivals, shape)
+        return bool((~shapely.is_empty(common) & (shapely.area(common) >= shape.area / 2)).any())

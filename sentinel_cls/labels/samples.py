@@ -1,5 +1,6 @@
 """What every kind of label comes down to: a list of chips to read, and a list of what is not."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -88,10 +89,20 @@ class Labelled:
     notes: list[Note] = field(default_factory=list)
     size: int | None = None  # set where the chips are cut from scenes
     scenes: list[SceneLabels] = field(default_factory=list)  # likewise
+    objects: bool = False  # whether the positives are mostly small things, not land cover
+
+    def note(self, text: str, warning: bool = False) -> None:
+        self.notes.append(Note(text, bool(warning)))
 
 
 def split_word(text: str) -> str | None:
     return _SPLIT_WORDS.get(text.strip().lower())
+
+
+def split_in_name(name: str) -> str:
+    """The split that a name such as train_labels or eurosat-val has as a word, or nothing."""
+    splits = set(filter(None, map(split_word, re.findall(r"[^\W\d_]+", name))))
+    return splits.pop() if len(splits) == 1 else ""
 
 
 def split_folder(folders: tuple[str, ...]) -> str:

@@ -1,0 +1,211 @@
+"""Labels from raster masks, for chips or for the chips of a grid over each scene."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import shapely
+from rasterio.features import shapes
+
+from sentinel_cls.config.sections import DataConfig
+from sentinel_cls.errors import LabelError, counted
+from sentinel_cls.geo.grid import Window
+from sentinel_cls.geo.vectors import in_degrees
+from sentinel_cls.labels.classes import resolve_classes
+from sentinel_cls.labels.mask_files import NO_LABEL, Mask, pair, read_all_on, value_name
+from sentinel_cls.labels.samples import GroundLabel, Labelled, Sample, Skip
+from sentinel_cls.labels.scenes import (
+    Chip,
+    Metres,
+    SceneFacts,
+    chip_shapes,
+    choose_size,
+    open_scenes,
+    whole_grid,
+)
+
+_ANY = "nonzero"  # as data.positive, for masks that number their objects
+_VOID = 255  # beside other classes, the usual mark of ground that nobody labelled
+_BACKGROUND = "background"
+
+
+class _Values:
+    """What the values of a data set's masks mean."""
+
+    def __init__(self, found: set[int], data: DataConfig) -> None:
+        names = {value: value_name(value) for value in sorted(found - {NO_LABEL, 0})}
+        positive = [name.lower() for name in data.positive or ()]
+        self.void = [NO_LABEL]
+        stands_apart = len(names) > 1 and _VOID in names and _VOID - 1 not in names
+        if stands_apart and positive and str(_VOID) not in positive:
+            self.void.append(_VOID)
+            del names[_VOID]
+        if not names:
+            raise LabelError("The masks mark nothing on the imagery. Check data.labels.")
+        # A mask of one class has no name for it, so any word will do.
+        named = len(positive) == 1 and positive[0][:1].isalpha() and positive != ["no"]
+        if positive == [_ANY] or (len(names) == 1 and (named or not positive)):
+            self.yes = list(names)
+            self.name = data.positive[0] if data.positive and positive != [_ANY] else "1"
+        else:
+            names |= {0: "0"}
+            try:
+                classes = resolve_classes([set(names.values())], data.positive)
+            except LabelError as error:
+                advice = f" For every value but 0, set data.positive={_ANY}."
+                raise LabelError(f"In the masks: {error}{advice}", error.stand_in) from error
+            self.yes = [value for value, name in names.items() if classes.label(name)]
+            self.name = " or ".join(classes.positive)
+        if data.unlabelled == "ignore" and 0 not in self.yes and set(names) - {0, *self.yes}:
+            self.void.append(0)
+        self.rest_is_negative = data.unlabelled == "negative"
+
+    def sort(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where the ground is positive, and where it has no label."""
+        unknown = np.isin(values, [] if self.rest_is_negative else self.void)
+        return np.isin(values, self.yes), unknown
+
+
+def label_by_mask(
+    files: list[Path], images: list[Path], data: DataConfig, chip_metres: Metres | None
+) -> Labelled:
+    labelled, masks = Labelled([], ()), [Mask.open(file) for file in files]
+    scenes = open_scenes(images, data, labelled)
+    if not scenes:
+        return labelled
+    pairs = pair(scenes, masks)
+    if not pairs:
+        raise LabelError(
+            f"No mask belongs to any image: {files[0].name} is not named after one, such as "
+            f"{images[0].name}, and does not lie on one. Name each mask after its image."
+        )
+    claimed = {mask.path for those in pairs.values() for mask in those}
+    labelled.skips += [
+        Skip(str(f), "no image belongs to it", False) for f in files if f not in claimed
+    ]
+
+    def read(scene: SceneFacts) -> np.ndarray:
+        if scene.path in pairs:
+            return read_all_on(pairs[scene.path], scene.grid)
+        return np.zeros((scene.grid.height, scene.grid.width), np.int16)
+
+    found: dict[SceneFacts, dict[int, int]] = {}  # the pixels of each value
+    for scene in scenes:
+        if scene.path not in pairs and data.unlabelled != "negative":
+            labelled.skips.append(Skip(str(scene.path), "it has no mask", False))
+            continue
+        try:
+            found[scene] = _count(read(scene))
+        except LabelError as error:
+            labelled.skips.append(Skip(str(scene.path), str(error), True))
+    if not found:
+        return labelled
+    if bare := sum(scene.path not in pairs for scene in found):
+        labelled.note(f"Without a mask, and so negative: {counted(bare, 'image')}", warning=True)
+    values, least = _Values(set().union(*found.values()), data), data.min_pixels or 1
+    labelled.positive = (values.name,)
+    if values.void[1:]:
+        labelled.note(f"In the masks, {' and '.join(map(str, values.void[1:]))} counts as no label")
+    if _are_chips(list(found), data):
+        _label_chips(found, values, least, labelled)
+        what = "Each image is one chip"
+    else:
+        objects = {scene: _objects(read(scene), values) for scene in found}
+        counting = [those[shapely.area(those) >= least] for those in objects.values()]
+        choose_size([scene.grid for scene in found], counting, data, labelled)
+        for scene, chip in zip(found, chip_shapes(list(found), chip_metres, labelled), strict=True):
+            if chip:
+                _label_scene(scene, chip, read(scene), objects[scene], values, least, labelled)
+        what = "Each image is cut into chips"
+    labelled.note(f"{what}, positive from {counted(least, 'pixel')} of the mask (data.min_pixels)")
+    return labelled
+
+
+def _count(values: np.ndarray) -> dict[int, int]:
+    found, counts = np.unique_counts(values)
+    return dict(zip(found.tolist(), counts.tolist(), strict=True))
+
+
+def _are_chips(images: list[SceneFacts], data: DataConfig) -> bool:
+    """Many small images are chips, unless data.size asks for much smaller ones."""
+    side = np.median([max(image.grid.height, image.grid.width) for image in images])
+    many_small = len(images) >= 10 and side <= 256
+    if data.size:
+        return bool(side <= data.size or (many_small and side < 4 * data.size))
+    return bool(many_small or (len(images) > 1 and side <= 64))
+
+
+def _label_chips(
+    found: dict[SceneFacts, dict[int, int]], values: _Values, least: int, labelled: Labelled
+) -> None:
+    for image, counts in found.items():
+        pixels = np.array(list(counts.values()))
+        yes, unknown = (pixels[kind].sum() for kind in values.sort(np.array(list(counts))))
+        if yes >= least:
+            labelled.samples.append(Sample(image.path, values.name, 1))
+        elif unknown <= pixels.sum() / 2:
+            labelled.samples.append(Sample(image.path, _BACKGROUND, 0))
+        else:
+            labelled.skips.append(Skip(str(image.path), "its mask leaves most of it open", False))
+
+
+def _label_scene(
+    scene: SceneFacts,
+    chip: Chip,
+    mask: np.ndarray,
+    objects: np.ndarray,
+    values: _Values,
+    least: int,
+    labelled: Labelled,
+) -> None:
+    (height, width), (rows, columns) = chip, whole_grid(scene, chip)
+    yes, unknown = values.sort(mask)
+    if unknown.all():
+        labelled.skips.append(Skip(str(scene.path), "its mask does not cover it", False))
+        return
+
+    def per_chip(pixels: np.ndarray) -> np.ndarray:
+        whole = pixels[: rows * height, : columns * width]
+        return whole.reshape(rows, height, columns, width).sum(axis=(1, 3))
+
+    positive = per_chip(yes) >= least
+    for row, column in np.argwhere(positive | (per_chip(unknown) <= height * width / 2)).tolist():
+        label, window = int(positive[row, column]), Window(row * height, column * width, *chip)
+        name = values.name if label else _BACKGROUND
+        labelled.samples.append(Sample(scene.path, name, label, window=window))
+    # A speck too small to make its chip positive is no object either.
+    x, y = shapely.get_coordinates(shapely.point_on_surface(objects)).astype(int).T
+    counts = (shapely.area(objects) >= least) | np.pad(positive, (0, 1))[y // height, x // width]
+    complete = not unknown.any()
+    negatives = _polygons([] if complete else shapes(np.uint8(~yes), ~yes & ~unknown))
+    labelled.scenes.append(scene.labels(objects[counts], negatives, complete))
+
+
+def _objects(mask: np.ndarray, values: _Values) -> np.ndarray:
+    """One geometry for each patch of one positive value, in pixels."""
+    return _polygons(shapes(mask, values.sort(mask)[0], connectivity=8))
+
+
+def _polygons(outlines: Iterable[tuple[dict, float]]) -> np.ndarray:
+    rings = (outline["coordinates"] for outline, _ in outlines)
+    return shapely.make_valid(np.array([shapely.Polygon(r[0], r[1:]) for r in rings], object))
+
+
+def masks_on_ground(files: list[Path], data: DataConfig) -> list[GroundLabel]:
+    """Each object of georeferenced masks, and the negative ground around them."""
+    masks = [Mask.open(file) for file in files]
+    values = _Values(set().union(*(_count(mask.read()) for mask in masks)), data)
+    found = []
+    for mask in masks:
+        if not (mask.grid.crs and mask.grid.transform):
+            raise LabelError(f"{mask.path} has no CRS, so it does not tell where on Earth it lies.")
+        pixels = mask.read()
+        yes, unknown = values.sort(pixels)
+        kinds = _polygons(shapes(np.uint8(yes), ~yes & ~unknown)), _objects(pixels, values)
+        for label, polygons in enumerate(kinds):
+            on_map = shapely.transform(polygons, mask.grid.to_map, interleaved=False)
+            name = values.name if label else _BACKGROUND
+            for geometry in in_degrees(on_map, mask.grid.crs, mask.path):
+                where = f"{mask.path.name}, object {len(found) + 1}"
+                found.append(GroundLabel(where, geometry, name, label))
+    return found

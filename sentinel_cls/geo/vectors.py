@@ -100,7 +100,6 @@ def geoparquet_metadata(path: Path) -> dict[str, Any] | None:
 def _read_parquet(path: Path) -> Features:
     """pyogrio's wheels have no Parquet driver."""
     from pyarrow import parquet
-    from pyproj import CRS
 
     geo, table = geoparquet_metadata(path) or {}, parquet.read_table(path).to_pydict()
     column = geo["columns"][geo["primary_column"]]
@@ -113,31 +112,32 @@ def _read_parquet(path: Path) -> Features:
         for name, values in table.items()
         if name not in (*geo["columns"], "bbox", "__index_level_0__")
     }
-    degrees = in_degrees(shapes, crs and CRS.from_user_input(crs).to_wkt(), path)
+    degrees = in_degrees(shapes, json.dumps(crs) if isinstance(crs, dict) else crs, path)
     return Features(path, path.stem, degrees, columns)
 
 
 def in_degrees(geometries: np.ndarray, crs: str | None, path: Path) -> np.ndarray:
     """Valid geometries, in one piece across 180 degrees. None where a coordinate is no number."""
-    from pyproj import CRS, Transformer
-    from pyproj.exceptions import ProjError
+    from rasterio.crs import CRS
 
     if not crs or '["Undefined ' in crs:  # what a GeoPackage holds in place of none
         raise LabelError(f"{path} has no CRS. Assign one in QGIS, or restore its .prj file.")
     geometries = _finite(geometries)
     try:
-        source = CRS.from_user_input(crs)
-        if source.is_geographic and (np.abs(shapely.get_coordinates(geometries)) > 360).any():
-            raise LabelError(
-                f"{path} is declared in degrees, but its coordinates are not. "
-                "Save it in EPSG:4326, or as a GeoPackage with its CRS."
-            )
-        project = Transformer.from_crs(source, WGS84, always_xy=True).transform
-    except ProjError as error:
+        too_large = CRS.from_user_input(crs).is_geographic and (
+            (np.abs(shapely.get_coordinates(geometries)) > 360).any()
+        )
+        geometries = _finite(shapely.transform(geometries, partial(convert, crs, WGS84)))
+    except Exception as error:  # GDAL's own error types are private
         raise LabelError(
-            f"{path}: its CRS {crs[:60]} does not place it on the Earth. Assign the right one."
+            f"{path}: its CRS does not place it on the Earth ({str(error)[:80]}). "
+            "Assign the right one in QGIS."
         ) from error
-    geometries = _finite(shapely.transform(geometries, project, interleaved=False))
+    if too_large:
+        raise LabelError(
+            f"{path} is declared in degrees, but its coordinates are not. "
+            "Save it in EPSG:4326, or as a GeoPackage with its CRS."
+        )
     west, _, east, _ = shapely.bounds(geometries).T
     # What ends at 180 degrees exactly was split there on purpose, or spans the globe.
     torn = (east - west > 270) & (west > -180) & (east < 180)

@@ -149,6 +149,8 @@ class Chipper:
         reasons[np.flatnonzero(~yes)[self._hold_positives(corners[~yes])]] = _NEIGHBOUR
         off_centre = ~yes & (self._apart(seen, middles[yes & self.points[owners]]) < 0.5)
         reasons[off_centre & self.complete] = _NEIGHBOUR
+        # A review gives its points alone a split, and its verdict is on the whole chip.
+        reasons[[bool(self.features[o].split) and not self.split_given for o in owners]] = ""
         pushed = (np.abs(corners - wanted) / self.size).max(axis=1) >= _NEAR
         other = np.where(yes, self._apart(seen, middles[~yes]), self._apart(seen, middles[yes]))
         reasons[pushed & (other < 0.5)] = _EDGE

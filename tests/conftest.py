@@ -157,3 +157,16 @@ def wait_until():
             time.sleep(0.01)
 
     return wait
+
+
+@pytest.fixture(scope="session")
+def photo_weights(tmp_path_factory):
+    """Stands in for ImageNet's ResNet18."""
+    import torch
+    from safetensors.torch import save_file
+    from torchvision.models import resnet18
+
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp("weights") / "resnet18.safetensors"
+    save_file(resnet18().state_dict(), path)
+    return str(path)

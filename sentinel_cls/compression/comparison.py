@@ -23,8 +23,8 @@ class Variant:
     chips_per_second: float
     latency_ms: float  # of one chip alone
     val_average_precision: float
-    average_precision: float  # on the test set
-    agreement: float  # the share of test chips that it labels as the original does
+    average_precision: float | None  # on the test set, if there is one
+    agreement: float  # the share of those chips that it labels as the original does
     threshold: float
     passed: bool
 
@@ -57,7 +57,7 @@ def table_row(variant: Variant, recommended: Path) -> tuple[str, ...]:
         f"{variant.chips_per_second:,.0f}",
         f"{variant.latency_ms:.1f} ms",
         f"{variant.val_average_precision:.3f}",
-        f"{variant.average_precision:.3f}",
+        "" if variant.average_precision is None else f"{variant.average_precision:.3f}",
         f"{variant.agreement:.1%}",
         "recommended" if variant.path == recommended else "" if variant.passed else "FAILED",
     )
@@ -72,10 +72,13 @@ class Judge:
         self._decisions: np.ndarray | None = None
 
     def measure(self, name: str, file: Path, final_path: Path, parameters: int) -> Variant:
-        model, cache = load(file), self.cache
+        model, cache = (
+            load(file, device="cpu"),
+            self.cache,
+        )  # one device for all, or speeds mean nothing
         val, test = cache.indices("val"), cache.indices("test")
         on_val = average_precision(cache.labels[val], model.score_cache(cache, val))
-        probabilities = model.score_cache(cache, test)
+        probabilities = model.score_cache(cache, test if len(test) else val)
         decisions = probabilities >= model.threshold
         if self._decisions is None:
             self._decisions, self.floor = decisions, on_val - self.max_loss
@@ -88,7 +91,9 @@ class Judge:
             chips_per_second=len(chips) / seconds_per_call(model, chips, 0.5),
             latency_ms=1000 * seconds_per_call(model, chips[:1], 0.2),
             val_average_precision=on_val,
-            average_precision=average_precision(cache.labels[test], probabilities),
+            average_precision=average_precision(cache.labels[test], probabilities)
+            if len(test)
+            else None,
             agreement=float(np.mean(decisions == self._decisions)),
             threshold=model.threshold,
             # FP32 is the original: rounding alone must not leave nothing to recommend.

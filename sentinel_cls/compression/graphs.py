@@ -14,12 +14,13 @@ import onnx
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
-from sentinel_cls.model.network import Network
+from sentinel_cls.model.model import Model
 from sentinel_cls.model.spec import ModelSpec, prefix_checksum
 
 _OPSET = 18
 # Weights have 7 bits: with 8, the sums saturate on CPUs that lack VNNI.
 _LARGEST_WEIGHT = 64
+_BETWEEN_CONVOLUTIONS = ("Relu", "Add", "MaxPool", "AveragePool")
 
 
 @contextmanager
@@ -35,7 +36,7 @@ def _quiet() -> Iterator[None]:
         logging.disable(before)
 
 
-def trace(network: Network, spec: ModelSpec) -> onnx.ModelProto:
+def trace(network: Model, spec: ModelSpec) -> onnx.ModelProto:
     """The bare graph: `chip` of the model's size -> `logit`."""
     example = torch.zeros(2, len(spec.bands), spec.chip_size, spec.chip_size)
     network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
@@ -72,8 +73,11 @@ def quantise(bare: onnx.ModelProto, spec: ModelSpec, chips: np.ndarray) -> onnx.
         def get_next(self) -> dict[str, np.ndarray] | None:
             return next(self.batches, None)
 
-    kinds = [node.op_type for node in bare.graph.node]
-    body = bare.graph.node[kinds.index("Conv") : len(kinds) - kinds[::-1].index("Relu")]
+    body: list[onnx.NodeProto] = []
+    for node in bare.graph.node:
+        fed = set(node.input) <= {output for earlier in body for output in earlier.output}
+        if node.op_type == "Conv" or (fed and node.op_type in _BETWEEN_CONVOLUTIONS):
+            body.append(node)
     with tempfile.TemporaryDirectory() as scratch, _quiet():
         source, target = Path(scratch, "float.onnx"), Path(scratch, "int8.onnx")
         onnx.save(bare, source)
@@ -82,6 +86,7 @@ def quantise(bare: onnx.ModelProto, spec: ModelSpec, chips: np.ndarray) -> onnx.
             target,
             Chips(),
             quant_format=quantization.QuantFormat.QDQ,
+            op_types_to_quantize=["Conv", *_BETWEEN_CONVOLUTIONS],
             nodes_to_quantize=[node.name for node in body],
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -44,35 +45,35 @@ def prune(original: Network, chips: Tensor, share: float) -> Network:
     with torch.no_grad():
         logits = network(chips)
     _remove_blocks(network, chips, logits, whole * keep**_BLOCKS_PART)
-    weights = original.size * keep**_WEIGHTS_PART
+    weights = sum(p.numel() for p in original.parameters()) * keep**_WEIGHTS_PART
     _narrow(network, chips, _widest_within(network, chips, whole * keep, weights))
-    with torch.no_grad():
-        x = network.backbone.stem()(network.preprocess(chips))
-        for _, block in network.backbone.blocks():
-            for index in range(block.depth - 1):
-                prune_inner_channels(block, index, x, (1 - share) ** _INNER_PART)
-            x = block(x)
+
+    def prune_inside(block: Block, x: Tensor) -> Tensor:
+        for index in range(block.depth - 1):
+            prune_inner_channels(block, index, x, (1 - share) ** _INNER_PART)
+        return block(x)
+
+    with torch.no_grad():  # in one pass, so that each block is fitted to its pruned inputs
+        blocks = [(stage, partial(prune_inside, b)) for stage, b in network.backbone.blocks()]
+        network.run(chips, network.backbone.stem(), blocks)
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 @torch.no_grad()
 def _remove_blocks(network: Network, chips: Tensor, logits: Tensor, budget: float) -> None:
     """One at a time, the block whose absence changes the logits least."""
-    backbone, stem = network.backbone, network.backbone.stem()(network.preprocess(chips))
-    while count_macs(network, chips) > budget:
-        blocks = [block for _, block in network.backbone.blocks()]
-        if not (optional := backbone.optional_blocks()):
-            return
-        harm = {block: 0.0 for block in optional if block.is_zero_initialised}
-        x = stem
-        for place, block in enumerate([] if harm else blocks):
-            if block in optional:
-                without = backbone.head(nn.Sequential(*blocks[place + 1 :])(x))
-                harm[block] = float((without - logits).var())  # a mere shift is soon mended
-            x = block(x)
+    backbone = network.backbone
+
+    def harm(block: Block) -> float:
+        others = [(stage, other) for stage, other in backbone.blocks() if other is not block]
+        without = network.run(chips, backbone.stem(), others)
+        return float((without - logits).var())  # a mere shift is soon mended
+
+    backbone.remove_blocks([b for b in backbone.optional_blocks() if b.is_zero_initialised])
+    while (excess := count_macs(network, chips) / budget) > 1 and backbone.optional_blocks():
         # Several at once while there is far to go, since each ranking costs many passes.
-        far = count_macs(network, chips) / budget
-        backbone.remove_blocks(sorted(harm, key=harm.__getitem__)[: max(1, int(4 * (far - 1)))])
+        ranked = sorted(backbone.optional_blocks(), key=harm)
+        backbone.remove_blocks(ranked[: max(1, int(4 * (excess - 1)))])
 
 
 def _widest_within(network: Network, chips: Tensor, macs: float, weights: float) -> int:
@@ -88,7 +89,7 @@ def _widest_within(network: Network, chips: Tensor, macs: float, weights: float)
         cost = sum(size * cells for size, cells in zip(sizes, layers.values(), strict=True))
         return cost <= macs and sum(sizes) <= weights
 
-    return next(filter(fits, range(512, WIDTH_STEP, -WIDTH_STEP)), WIDTH_STEP)
+    return next(filter(fits, range(2048, WIDTH_STEP, -WIDTH_STEP)), WIDTH_STEP)
 
 
 def _narrow(network: Network, chips: Tensor, width: int) -> None:
@@ -96,12 +97,11 @@ def _narrow(network: Network, chips: Tensor, width: int) -> None:
         warnings.simplefilter("ignore")
         import torch_pruning
 
-    backbone, inputs = network.backbone, network.preprocess(chips)
-    graph = torch_pruning.DependencyGraph().build_dependency(backbone, example_inputs=inputs[:1])
-    importance = _channel_importance(backbone, inputs)
+    graph = torch_pruning.DependencyGraph().build_dependency(network, example_inputs=chips[:1])
+    importance = _channel_importance(network, chips)
     cuts = []
     for group in graph.get_all_groups(
-        ignored_layers=[backbone.head_layer], root_module_types=[nn.Conv2d]
+        ignored_layers=network.backbone.head_layers, root_module_types=[nn.Conv2d]
     ):
         root = group[0].dep.target.module
         if root.out_channels > width:
@@ -110,10 +110,10 @@ def _narrow(network: Network, chips: Tensor, width: int) -> None:
             cuts.append((root, merit.argsort()[: root.out_channels - width].tolist()))
     for root, channels in cuts:
         graph.get_pruning_group(root, torch_pruning.prune_conv_out_channels, channels).prune()
-    backbone.zero_grad()
+    network.zero_grad()
 
 
-def _channel_importance(backbone: nn.Module, inputs: Tensor) -> dict[nn.Module, Tensor]:
+def _channel_importance(network: Network, chips: Tensor) -> dict[nn.Module, Tensor]:
     """How much the logits would change without each BatchNorm channel, to first order."""
     importance: dict[nn.Module, Tensor] = {}
     outputs: dict[nn.Module, Tensor] = {}
@@ -123,10 +123,10 @@ def _channel_importance(backbone: nn.Module, inputs: Tensor) -> dict[nn.Module, 
         return out.clone()  # the block goes on in place
 
     hooks = [
-        m.register_forward_hook(note) for m in backbone.modules() if isinstance(m, nn.BatchNorm2d)
+        m.register_forward_hook(note) for m in network.modules() if isinstance(m, nn.BatchNorm2d)
     ]
-    for part in inputs.split(16):
-        gradients = torch.autograd.grad(backbone(part).sum(), list(outputs.values()))
+    for part in chips.split(16):
+        gradients = torch.autograd.grad(network(part).sum(), list(outputs.values()))
         for (layer, out), gradient in zip(outputs.items(), gradients, strict=True):
             effect = (out.detach() * gradient).sum((2, 3)).abs().sum(0)
             importance[layer] = importance.get(layer, 0) + effect

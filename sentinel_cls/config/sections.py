@@ -38,6 +38,7 @@ UserPath = Annotated[Path, BeforeValidator(_text), AfterValidator(Path.expanduse
 Place = Annotated[UserPath, AfterValidator(Path.resolve)]
 Layers = Annotated[tuple[str, ...], BeforeValidator(_layers)]
 Bands = Annotated[Layers, AfterValidator(_only_bands)]
+Numbers = Annotated[tuple[float, ...], BeforeValidator(_listed)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_bool)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_bool)]
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_not_bool)]
@@ -106,7 +107,7 @@ class DataConfig(Section):
     """Overrides detection: reflectance = (value + offset) / scale."""
     offset: float | None = None
     """Overrides detection: -1000 where the pixels still hold the offset of baseline 04.00."""
-    nodata: Annotated[tuple[float, ...], BeforeValidator(_listed)] | None = None
+    nodata: Numbers | None = None
     """Fill values that the files do not declare, such as -999."""
     size: Annotated[int, Field(ge=8, le=4096)] | None = None
     """Cached chip size in pixels. Unset: the files' own, up to 256; for scenes 64, or less."""
@@ -152,14 +153,22 @@ class SplitConfig(Section):
 class ModelConfig(Section):
     """The network and where it starts."""
 
+    architecture: Literal["resnet18", "resnet34", "resnet50"] = "resnet34"
+    """The backbone. If it is not given, weights of a ResNet50 choose that."""
     weights: str | None = None
-    """A hub name, a local file, or `random`. Unset: `timm/resnet34.a1_in1k`."""
+    """A hub name, a file, or `random`. Unset: ImageNet's, such as `timm/resnet34.a1_in1k`."""
+    weights_bands: Bands | None = None
+    """The bands that `weights` were trained on, in their order, if they do not say."""
+    weights_mean: Numbers | None = None
+    """The reflectance subtracted from their input: one number, or one for each band."""
+    weights_std: Annotated[tuple[Positive, ...], BeforeValidator(_listed)] | None = None
+    """The reflectance that their input was then divided by: 1 for reflectance as it is."""
     bands: Bands | None = None
     """The bands that the network sees. Unset: all in the cache."""
     input_size: Annotated[int, Field(ge=16, le=4096)] | None = None
     """The size fed to the network. Unset: from the chip size and the device."""
-    stages: Annotated[int, Field(ge=1, le=4)] = 4
-    """The residual stages kept. 4 is the whole ResNet34."""
+    stages: Annotated[int, Field(ge=1, le=4)] | None = None
+    """The residual stages kept; 4 is the whole backbone. Unset: fewer for small chips."""
 
 
 class TrainConfig(Section):
@@ -178,7 +187,7 @@ class TrainConfig(Section):
     processes: Count = 1
     """Processes on this machine, started through torchrun: one for each GPU."""
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    """`auto` is CUDA where there is one, else the CPU."""
+    """For training, evaluation, export and prediction. `auto` is CUDA where it works."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """`auto` is mixed precision only where the hardware makes it faster."""
     deterministic: bool = False
@@ -201,6 +210,10 @@ class TrainConfig(Section):
     """Compute activations again in the backward pass, to save memory."""
     compile: bool = False
     """Use `torch.compile`. It pays back only in long runs."""
+    cuda_graphs: bool | None = None
+    """Replay each step from a CUDA graph. Unset: where that can be done."""
+    ensemble: Count = 1
+    """Train this many models on as many grouped folds, and save them as one."""
     patience: Count | None = None
     """Stop after this many epochs without a better validation score."""
     augment: tuple[dict[str, Any], ...] = ()
@@ -208,7 +221,7 @@ class TrainConfig(Section):
     stream: bool | None = None
     """Read batches from disk. Unset: when the chips crowd the device, or pass 512 MB on a CPU."""
     workers: Annotated[int, Field(ge=0)] | None = None
-    """Loader processes for streaming and albumentations."""
+    """Loader threads for streaming, or processes for albumentations."""
 
     @model_validator(mode="after")
     def _compiles(self) -> Self:

@@ -1,18 +1,18 @@
 """What a model looks at: which bands, and which part of a chip."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from sentinel_cls.dataset.cache import Cache
-from sentinel_cls.inference.backends import TorchBackend
 from sentinel_cls.inference.classifier import Classifier
 
 
 def permutation_importance(model: Classifier, cache: Cache) -> dict[str, float]:
     """How far the probability moves, on average, when a band is swapped with another chip's."""
     rng = np.random.default_rng(0)
-    each = int(np.clip(2**22 // (len(model.bands) * model.spec.input_size**2) // 2, 8, 64))
+    each = int(np.clip(2**21 // (len(model.bands) * model.spec.input_size**2) // 2, 8, 64))
     rows = cache.of_both_classes("test" if cache.manifest.test_only else "val", each, rng)
     chips = cache.reflectance(rng.permutation(rows), model.bands)
 
@@ -31,17 +31,17 @@ def permutation_importance(model: Classifier, cache: Cache) -> dict[str, float]:
 def grad_cam(model: Classifier, chips: np.ndarray, toward: np.ndarray) -> np.ndarray | None:
     """(chips, height, width) from 0 to 1: what pushed each chip to positive (`toward` true) or
     to negative. None for an ONNX model, which gives no gradients."""
-    backend = model.backend
-    if not isinstance(backend, TorchBackend) or not len(chips):
+    backend: Any = model.backend
+    if not hasattr(backend, "model") or not len(chips):
         return None
     import torch
 
     maps: list[torch.Tensor] = []
-    blocks = [block for _, block in backend.network.backbone.blocks()]
+    network = backend.model.networks[0]
+    blocks = [block for _, block in network.backbone.blocks()]
     hooks = [block.register_forward_hook(lambda _, __, out: maps.append(out)) for block in blocks]
     try:
-        x = backend.network.preprocess(torch.tensor(chips, device=backend.device))
-        logits = backend.network.backbone(x.requires_grad_())
+        logits = network(torch.tensor(chips, device=backend.device, requires_grad=True))
     finally:
         for hook in hooks:
             hook.remove()

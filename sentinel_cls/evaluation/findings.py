@@ -1,18 +1,20 @@
 """All that an evaluation finds, before any of it is drawn or written."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from sentinel_cls.config.sections import EvaluateConfig
 from sentinel_cls.dataset.cache import Cache
+from sentinel_cls.evaluation.baseline import tree_probabilities
 from sentinel_cls.inference.classifier import Classifier
 from sentinel_cls.metrics import scores as metrics
 from sentinel_cls.metrics.decision import choose_threshold
 from sentinel_cls.metrics.scores import Estimate
-from sentinel_cls.runtime.files import read_csv
+from sentinel_cls.workspace.workspace import with_fold
 
 _FEW_CHIPS, _FEW_GROUPS = 30, 10
 _MOST_PARTS = 25
@@ -42,18 +44,43 @@ class Findings:
     gain: Estimate | None  # in average precision, over the baseline
     parts: dict[str, list[Part]]
     warnings: list[str]
+    scored_on: str  # "test", or what stands in for it
 
     @property
     def flagged(self) -> np.ndarray:
         return self.probabilities >= self.threshold
 
 
-def examine(model: Classifier, cache: Cache, rule: EvaluateConfig, warnings: list[str]) -> Findings:
-    rows = cache.indices("test")
+def examine(
+    model: Classifier,
+    cache: Cache,
+    goal: EvaluateConfig,
+    warnings: list[str],
+    out_of_fold: np.ndarray | None = None,
+) -> Findings:
+    """On the test set. Without one, on an ensemble's `out_of_fold` chips, or else on validation."""
+    rows, scored_on, folds = cache.indices("test"), "test", [cache]
+    if not len(rows) and out_of_fold is not None and (members := model.spec.members) > 1:
+        folds = [with_fold(cache, (fold, members)) for fold in range(members)]
+        rows, scored_on = np.concatenate([fold.indices("val") for fold in folds]), "out-of-fold"
+    elif not len(rows):
+        rows, scored_on = cache.indices("val"), "validation"
+    if scored_on != "test":
+        text = f"There is no test set (split.test=0), so these are {scored_on} scores"
+        warnings = [
+            f"{text}. The same chips chose the threshold, so they are a little high",
+            *warnings,
+        ]
     labels, groups = cache.labels[rows], cache.split_groups[rows]
-    probabilities = model.score_cache(cache, rows)
-    ours = probabilities, model.threshold
-    baseline = None if cache.manifest.test_only else _baseline(cache, model.bands, rule)
+    with ThreadPoolExecutor(1) as pool:  # the trees and their imports leave a core free
+        trees = (
+            None if cache.manifest.test_only else pool.submit(_baseline, folds, model.bands, goal)
+        )
+        if scored_on == "out-of-fold" and out_of_fold is not None:
+            ours = out_of_fold[rows], model.threshold
+        else:
+            ours = model.score_cache(cache, rows), model.threshold
+    baseline = trees and trees.result()
     return Findings(
         cache,
         rows,
@@ -64,34 +91,33 @@ def examine(model: Classifier, cache: Cache, rule: EvaluateConfig, warnings: lis
         metrics.differences(labels, baseline, ours, groups)["average_precision"]
         if baseline
         else None,
-        _parts(cache, rows, probabilities >= model.threshold),
+        _parts(cache, rows, ours[0] >= model.threshold),
         warnings + _too_small(labels, groups),
+        scored_on,
     )
 
 
 def _baseline(
-    cache: Cache, bands: tuple[str, ...], rule: EvaluateConfig
+    folds: list[Cache], bands: tuple[str, ...], goal: EvaluateConfig
 ) -> tuple[np.ndarray, float]:
-    """Test probabilities and threshold of a logistic regression on each band's mean and spread."""
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
-
-    _, mean, square = cache.moments[:, cache.band_indices(bands)].astype(float).transpose(2, 0, 1)
-    features = np.hstack([mean, np.sqrt(np.maximum(square - mean**2, 0))])
-    train, val = cache.indices("train"), cache.indices("val")
-    regression = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
-    probabilities = regression.fit(features[train], cache.labels[train]).predict_proba(features)[
-        :, 1
-    ]
-    threshold = choose_threshold(cache.labels[val], probabilities[val], rule, quiet=True)
-    return probabilities[cache.indices("test")], threshold
+    """The trees' probabilities for the chips that `examine` scores, and their threshold."""
+    rows = [np.concatenate([fold.indices("val"), fold.indices("test")]) for fold in folds]
+    scores = np.concatenate(
+        [tree_probabilities(f, bands, r) for f, r in zip(folds, rows, strict=True)]
+    )
+    labels = folds[0].labels[np.concatenate(rows)]
+    tested = folds[0].splits[np.concatenate(rows)] == "test"
+    threshold = choose_threshold(labels[~tested], scores[~tested], goal, quiet=True)
+    return scores[tested] if tested.any() else scores, threshold
 
 
 def _parts(cache: Cache, rows: np.ndarray, flagged: np.ndarray) -> dict[str, list[Part]]:
     keys = {"Class": cache.column("class")[rows], "Group": cache.column("group")[rows]}
     centres = cache.footprints[rows].mean(axis=1)
-    if not np.isnan(centres).any():
+    if len(scenes := set(cache.column("path")[rows])) > 1 and all(cache.column("window")[rows]):
+        names = {path: os.path.relpath(path, os.path.commonpath(scenes)) for path in scenes}
+        keys["Scene"] = np.array([names[path] for path in cache.column("path")[rows]])
+    elif not np.isnan(centres).any() and is_one_region(centres):
         east, north = (centres > np.median(centres, axis=0)).T
         keys["Region"] = np.char.add(
             np.where(north, "north-", "south-"), np.where(east, "east", "west")
@@ -111,6 +137,13 @@ def _parts(cache: Cache, rows: np.ndarray, flagged: np.ndarray) -> dict[str, lis
                 :_MOST_PARTS
             ]
     return parts
+
+
+def is_one_region(centres: np.ndarray) -> bool:
+    """Whether places (n, 2) in degrees spread over their extent, unlike a few distant sites."""
+    extent = np.maximum(np.ptp(centres, axis=0).max(), 1e-9)
+    cells = np.unique(((centres - centres.min(0)) / extent * 50).astype(int), axis=0)
+    return len(cells) >= min(30, len(centres) / 2)
 
 
 def _too_small(labels: np.ndarray, groups: np.ndarray) -> list[str]:
@@ -134,15 +167,12 @@ class Suspects:
     out_of_fold: bool
 
 
-def find_suspects(model: Classifier, cache: Cache, out_of_fold: Path | None) -> Suspects:
+def find_suspects(model: Classifier, cache: Cache, out_of_fold: np.ndarray | None) -> Suspects:
     """Test labels are left out: mending only those that a model disputes would flatter it."""
     rows = cache.indices("train", "val")
-    held_out = read_csv(out_of_fold) if out_of_fold and out_of_fold.exists() else []
-    by_chip = {row["digest"]: float(row["probability"]) for row in held_out}
-    if complete := by_chip.keys() >= set(cache.column("digest")[rows]):
-        probabilities = np.array([by_chip[key] for key in cache.column("digest")[rows]])
-    else:
-        probabilities = model.score_cache(cache, rows)
+    probabilities = np.full(len(rows), np.nan) if out_of_fold is None else out_of_fold[rows]
+    unknown = np.isnan(probabilities)
+    probabilities[unknown] = model.score_cache(cache, rows[unknown])
     doubt = np.abs(cache.labels[rows] - probabilities)
     order = np.argsort(-doubt, kind="stable")
-    return Suspects(rows[order], probabilities[order], doubt[order], complete)
+    return Suspects(rows[order], probabilities[order], doubt[order], not unknown.any())

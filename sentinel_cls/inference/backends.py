@@ -1,7 +1,8 @@
 """Runs a model file: chips of the model's own size and bands -> probabilities."""
 
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -13,49 +14,34 @@ from sentinel_cls.imagery.options import ReadOptions
 from sentinel_cls.inference.drift import brightness_drift
 from sentinel_cls.model.spec import ModelSpec, damaged, is_safetensors, prefix_checksum
 from sentinel_cls.runtime import console
+from sentinel_cls.runtime.console import log
 from sentinel_cls.runtime.processes import cores_per_process
 
 if TYPE_CHECKING:
     import onnxruntime
+
+_CUDA = "CUDAExecutionProvider"
 
 
 class Backend(Protocol):
     """Reflectance (chips, bands, size, size) -> calibrated probabilities (chips,)."""
 
     spec: ModelSpec
+    on_gpu: bool
 
     def __call__(self, chips: np.ndarray) -> np.ndarray: ...
-
-
-class TorchBackend:
-    """A safetensors model."""
-
-    def __init__(self, path: Path) -> None:
-        from sentinel_cls.model.files import load_model
-        from sentinel_cls.runtime.devices import pick_device
-
-        network, self.spec = load_model(path)
-        self.device = pick_device()
-        self.network = network.to(self.device).requires_grad_(False)
-
-    def __call__(self, chips: np.ndarray) -> np.ndarray:
-        import torch
-
-        # Full precision, so that every device and the exported file give the same answer.
-        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            logits = self.network(torch.tensor(chips, device=self.device))
-        return self.spec.probability(logits.cpu().numpy())
 
 
 class OnnxBackend:
     """An exported model."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, device: str) -> None:
         content = path.read_bytes()
         try:
-            self.session = onnx_session(content)
+            self.session = onnx_session(content, device)
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise damaged(path, "it is not valid ONNX") from error
+        self.on_gpu = False  # or at least, it takes its chips from the host
         metadata = self.session.get_modelmeta().custom_metadata_map
         self.spec = ModelSpec.from_metadata(metadata, path)
         length = metadata.get("checksum", "").partition(":")[0]
@@ -66,7 +52,7 @@ class OnnxBackend:
         return self.session.run(None, {"reflectance": chips})[0].astype(float)
 
 
-def onnx_session(model: bytes) -> "onnxruntime.InferenceSession":
+def onnx_session(model: bytes, device: str = "cpu") -> "onnxruntime.InferenceSession":
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -74,15 +60,22 @@ def onnx_session(model: bytes) -> "onnxruntime.InferenceSession":
     options.log_severity_level = 4
     # Idle threads would spin, and starve the thread that decodes the next chips.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if device in ("auto", "cuda") and _CUDA in onnxruntime.get_available_providers():
+        providers.insert(0, (_CUDA, {"device_id": int(os.environ.get("LOCAL_RANK", 0))}))
+    elif device == "cuda":
+        log.warning("ONNX runs on the CPU here. For the GPU, install onnxruntime-gpu in its place")
+    return onnxruntime.InferenceSession(model, options, providers=providers)
 
 
-def open_backend(path: Path) -> Backend:
+def open_backend(path: Path, device: str) -> Backend:
     if is_safetensors(path):
-        return TorchBackend(path)
+        from sentinel_cls.inference.torch_backend import TorchBackend
+
+        return TorchBackend(path, device)
     with path.open("rb") as file:
         if file.read(1) == b"\x08":  # ONNX begins with its version
-            return OnnxBackend(path)
+            return OnnxBackend(path, device)
     raise StoreError(
         f"{path} is not a sentinel_cls model. Use a .safetensors file from train, or an .onnx "
         "file from export."
@@ -95,7 +88,10 @@ class Predictor:
     def __init__(self, backend: Backend) -> None:
         self.backend, self.spec = backend, backend.spec
         self.bands, self.threshold = self.spec.bands, self.spec.threshold
-        self.batch_size = int(np.clip(2**19 // self.spec.input_size**2, 1, 64))
+        pixels, most = (
+            (2**23, 1024) if backend.on_gpu else (2**18, 64)
+        )  # a CPU's must fit its cache
+        self.batch_size = int(np.clip(pixels // self.spec.input_size**2, 1, most))
         self.notes = NoteLogger()
 
     def score(self, chips: np.ndarray, check: bool = True) -> np.ndarray:

@@ -10,11 +10,14 @@ from sentinel_cls.inference.classifier import Classifier
 from sentinel_cls.workspace.workspace import Workspace
 
 
-def load(model: PathLike | None = None, *, workdir: PathLike | None = None) -> Classifier:
+def load(
+    model: PathLike | None = None, *, workdir: PathLike | None = None, device: str = "auto"
+) -> Classifier:
     """Load a trained or exported model.
 
     `model` is a file, a run's folder, "runs:/ID/model" or "models:/name@alias". With nothing,
     it is the latest trained model of `workdir`, which defaults to the current folder.
+    `device` is as train.device.
     """
     folder = Path(workdir or ".").expanduser().resolve()
     if model is None:
@@ -23,7 +26,7 @@ def load(model: PathLike | None = None, *, workdir: PathLike | None = None) -> C
         from sentinel_cls.workspace.tracking import fetch_model
 
         with tempfile.TemporaryDirectory() as scratch:
-            return Classifier(open_backend(fetch_model(str(model), folder, Path(scratch))))
+            return Classifier(open_backend(fetch_model(str(model), folder, Path(scratch)), device))
     path = Path(model).expanduser()
     if path.is_dir():
         path = next(path.glob("data/*.*"), path / "model.safetensors")  # MLflow's layout, or ours
@@ -32,4 +35,4 @@ def load(model: PathLike | None = None, *, workdir: PathLike | None = None) -> C
             f"There is no model at {path}. Give a .safetensors or .onnx file, runs:/ID/model or "
             "models:/name@alias."
         )
-    return Classifier(open_backend(path))
+    return Classifier(open_backend(path, device))

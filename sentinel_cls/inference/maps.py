@@ -129,7 +129,7 @@ def _scan_key(model: Predictor, path: Path, options: ReadOptions, config: Config
     members = [Path(member.path) for member in product.members]
     files = [file for file in members if file.exists()] or [path]  # a zip's are inside it
     return digest(
-        model.spec.model_dump(exclude={"threshold", "name", "fetch"}),
+        model.spec.model_dump(exclude={"threshold"}, exclude_unset=True),
         [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files],
         [options.key, repr(product.xml), settings.stride, settings.max_cloud],
         settings.area and settings.area.is_file() and settings.area.read_bytes().hex(),

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 import rasterio
 import shapely
@@ -16,7 +17,7 @@ from sentinel_cls.geo.grid import Window, pixels_across
 from sentinel_cls.geo.vectors import in_pixels, read_area
 from sentinel_cls.imagery import pixels
 from sentinel_cls.imagery.notes import Note
-from sentinel_cls.imagery.scene import Scene, cloud_share
+from sentinel_cls.imagery.scene import Scene
 from sentinel_cls.inference.backends import Predictor
 from sentinel_cls.inference.drift import brightness_drift
 from sentinel_cls.inference.windows import WindowGrid
@@ -87,10 +88,11 @@ class Scan:
             for strip, (values, clouds) in zip(
                 strips, map_ahead(reader, self._read, strips, 1), strict=True
             ):
-                for places, chips in self._batches(strip, values, clouds):
-                    scores[tuple(places.T)] = self.model.score(chips, check=False)
-                    if len(seen) < 4096:
-                        seen.append(chips[:1, :, ::8, ::8].copy())
+                usable = self._usable(strip, values, clouds)
+                if len(corners := self._corners(strip)[usable]):
+                    scores[tuple(strip.chips[usable].T)] = self._score(values, corners)
+                    some = corners[:: math.ceil(len(corners) / 32)]
+                    seen.append(self._chips(values, some)[:, :, ::8, ::8].copy())
                 advance(len(strip.chips))
         if seen:
             self.model.notes.log(
@@ -139,27 +141,44 @@ class Scan:
         clouds = None if self.settings.max_cloud is None else self.scene.clouds(window)
         return values[: len(self.model.bands)], clouds
 
-    def _batches(
-        self, strip: _Strip, values: np.ndarray, clouds: np.ndarray | None
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        rows, columns, size = self.windows.rows, self.windows.columns, self.model.spec.chip_size
+    def _usable(self, strip: _Strip, values: np.ndarray, clouds: np.ndarray | None) -> np.ndarray:
+        """A mask of the strip's chips that hold enough data, and are clear enough."""
+        corners, side = self._corners(strip), (self.windows.rows.chip, self.windows.columns.chip)
         missing = np.isnan(values[0])
         for band in values[1:] if missing.any() else ():
             missing &= np.isnan(band)
-        max_cloud = self.settings.max_cloud or 0
-        places, chips = [], []
-        for row, column in strip.chips.tolist():
-            top = rows.starts[row] - strip.window.row
-            left = columns.starts[column] - strip.window.column
-            area = Window(top, left, rows.chip, columns.chip).slices
-            if np.count_nonzero(missing[area]) > (1 - _MIN_VALID) * rows.chip * columns.chip:
-                continue
-            if clouds is not None and (cloud_share(clouds[area]) or 0) > max_cloud:
-                continue
-            places.append((row, column))
-            chips.append(pixels.resize(values[:, *area], size, size))
-            if len(chips) == self.model.batch_size:
-                yield np.array(places), np.stack(chips)
-                places, chips = [], []
-        if chips:
-            yield np.array(places), np.stack(chips)
+        usable = _window_sums(missing, corners, side) <= (1 - _MIN_VALID) * side[0] * side[1]
+        if clouds is not None:
+            cloudy, known = (_window_sums(m, corners, side) for m in (clouds == 1, clouds >= 0))
+            usable &= cloudy <= (self.settings.max_cloud or 0) * known
+        return usable
+
+    def _corners(self, strip: _Strip) -> np.ndarray:
+        """(n, 2): the first row and column of each chip within its strip."""
+        rows, columns = self.windows.rows.starts, self.windows.columns.starts
+        return np.stack([rows[strip.chips[:, 0]], columns[strip.chips[:, 1]]], 1) - strip.window[:2]
+
+    def _score(self, values: np.ndarray, corners: np.ndarray) -> np.ndarray:
+        backend: Any = self.model.backend
+        if getattr(backend, "on_gpu", False):
+            side = self.windows.rows.chip, self.windows.columns.chip
+            return backend.score_windows(values, corners, side)
+        batches = np.array_split(corners, math.ceil(len(corners) / self.model.batch_size))
+        return np.concatenate([backend(self._chips(values, batch)) for batch in batches])
+
+    def _chips(self, values: np.ndarray, corners: np.ndarray) -> np.ndarray:
+        height, width = self.windows.rows.chip, self.windows.columns.chip
+        size = self.model.spec.chip_size
+        cuts = (
+            values[:, top : top + height, left : left + width] for top, left in corners.tolist()
+        )
+        return np.stack([pixels.resize(chip, size, size) for chip in cuts])
+
+
+def _window_sums(mask: np.ndarray, corners: np.ndarray, side: tuple[int, int]) -> np.ndarray:
+    """How many pixels of each window are set."""
+    if not mask.any():
+        return np.zeros(len(corners), int)
+    sums, (top, left) = cv2.integral(mask.view(np.uint8)), corners.T
+    bottom, right = top + side[0], left + side[1]
+    return sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]

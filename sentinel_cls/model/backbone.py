@@ -4,7 +4,6 @@ The shape follows from the tensors, which is how a pruned or shortened network i
 """
 
 import copy
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,14 +11,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from sentinel_cls.bands import ESA
+from sentinel_cls.bands import CIRRUS, ESA
 
 State = dict[str, Tensor]
 
 # A new backbone is named here: its blocks in each stage, and its convolutions in each block.
-ARCHITECTURES = {"resnet18": ((2, 2, 2, 2), 2), "resnet34": ((3, 4, 6, 3), 2)}
+ARCHITECTURES = {
+    "resnet18": ((2, 2, 2, 2), 2),
+    "resnet34": ((3, 4, 6, 3), 2),
+    "resnet50": ((3, 4, 6, 3), 3),
+}
 _STAGES = ("layer1", "layer2", "layer3", "layer4")
-STEM_WEIGHT = "conv1.weight"
+STEM_WEIGHT, _MAX = "conv1.weight", "fc_max.weight"
 
 
 class Block(nn.Module):
@@ -79,9 +82,12 @@ class Backbone(nn.Module):
             self.conv1, self.bn1 = _layer(state[STEM_WEIGHT], stride=2)
             for stage, count in zip(_STAGES, _block_counts(state), strict=True):
                 strides = (2 if stage != _STAGES[0] and i == 0 else 1 for i in range(count))
-                blocks = (Block(_under(state, f"{stage}.{i}."), s) for i, s in enumerate(strides))
+                blocks = (
+                    Block(under_prefix(state, f"{stage}.{i}."), s) for i, s in enumerate(strides)
+                )
                 setattr(self, stage, nn.Sequential(*blocks))
             self.fc = nn.Linear(state["fc.weight"].shape[1], 1)
+            self.fc_max = nn.Linear(self.fc.in_features, 1, False) if _MAX in state else None
         self.load_state_dict(state, assign=True)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -95,8 +101,8 @@ class Backbone(nn.Module):
         return self.conv1, self.bn1
 
     @property
-    def head_layer(self) -> nn.Linear:
-        return self.fc
+    def head_layers(self) -> list[nn.Linear]:
+        return [self.fc, self.fc_max] if self.fc_max else [self.fc]
 
     def stem(self, *layer: nn.Module) -> nn.Module:
         """All before the first block, with `layer` in place of its convolution and BatchNorm."""
@@ -112,7 +118,11 @@ class Backbone(nn.Module):
     def head(self, features: Tensor) -> Tensor:
         # In float32: half precision would tie the logits of different chips.
         with torch.autocast(features.device.type, enabled=False):
-            return self.fc(features.float().mean((2, 3)))[:, 0]
+            features = features.float()
+            logits = self.fc(features.mean((2, 3)))
+            if self.fc_max:  # a mean would drown an object that fills one cell of many
+                logits = logits + self.fc_max(features.amax((2, 3)))
+            return logits[:, 0]
 
     def optional_blocks(self) -> list[Block]:
         """Those that can be removed: a stage's first block changes the size and the width."""
@@ -134,7 +144,7 @@ def _layer(weight: Tensor, stride: int) -> tuple[nn.Conv2d, nn.BatchNorm2d]:
     return nn.Conv2d(inputs, outputs, side, stride, side // 2, bias=False), nn.BatchNorm2d(outputs)
 
 
-def _under(state: Mapping[str, Tensor], prefix: str) -> State:
+def under_prefix(state: Mapping[str, Tensor], prefix: str) -> State:
     return {key.removeprefix(prefix): t for key, t in state.items() if key.startswith(prefix)}
 
 
@@ -142,21 +152,24 @@ def _block_counts(state: State) -> tuple[int, ...]:
     return tuple(sum(f"{stage}.{i}.conv1.weight" in state for i in range(99)) for stage in _STAGES)
 
 
-def find_in_checkpoint(tensors: Mapping[str, Tensor]) -> tuple[State, str]:
+def find_in_checkpoint(tensors: Mapping[str, Tensor], is_ours: bool = False) -> tuple[State, str]:
     """The ResNet among a checkpoint's tensors, without its head, and its architecture.
 
-    Raises ValueError if it is none of ARCHITECTURES.
+    Raises ValueError if it is none of ARCHITECTURES. One that `is_ours` may be shortened.
     """
     prefix = min((k for k in tensors if k.endswith(STEM_WEIGHT)), key=len).removesuffix(STEM_WEIGHT)
-    found = _under(tensors, prefix).items()
+    found = under_prefix(tensors, prefix).items()
     state = {k: t.float() for k, t in found if k.startswith(("conv1.", "bn1.", *_STAGES))}
     for key in [key for key in state if key.endswith("running_mean")]:
         state[key.replace("running_mean", "num_batches_tracked")] = torch.tensor(0)
     layout = _block_counts(state), sum(key.startswith("layer1.0.conv") for key in state)
     try:
         example = torch.zeros(1, state[STEM_WEIGHT].shape[1], 1, 1)
-        Backbone(with_head(state, len(_STAGES))).eval()(example)
-        return state, next(name for name, known in ARCHITECTURES.items() if known == layout)
+        Backbone(with_head(state)).eval()(example)
+        known = ARCHITECTURES.items()
+        if is_ours:
+            return state, next(n for n, (c, d) in known if (c[0], d) == (layout[0][0], layout[1]))
+        return state, next(name for name, whole in known if whole == layout)
     except (KeyError, RuntimeError, StopIteration) as error:
         raise ValueError(f"it is none of {', '.join(ARCHITECTURES)}") from error
 
@@ -173,32 +186,34 @@ def grown(state: State, architecture: str) -> State:
     counts, depth = ARCHITECTURES[architecture]
     state = dict(state)
     for stage, have, want in zip(_STAGES, _block_counts(state), counts, strict=True):
-        for index in range(have, want):
+        for index in range(have, want if have else 0):
             # The neighbour's filters give an added block a head start once it is enabled.
-            for key, tensor in _under(state, f"{stage}.{have - 1}.").items():
+            for key, tensor in under_prefix(state, f"{stage}.{have - 1}.").items():
                 is_last = key in (f"bn{depth}.weight", f"bn{depth}.bias")
                 state[f"{stage}.{index}.{key}"] = tensor * 0 if is_last else tensor.clone()
     return state
 
 
-def with_head(state: State, stages: int) -> State:
-    """The first `stages`, with a head that says nothing yet."""
-    state = {key: t for key, t in state.items() if not key.startswith(_STAGES[stages:])}
-    width = max(len(t) for t in _under(state, f"{_STAGES[stages - 1]}.0.").values() if t.ndim)
-    return state | {"fc.weight": torch.zeros(1, width), "fc.bias": torch.zeros(1)}
+def shortened(state: State, stages: int, last_blocks: int | None = None) -> State:
+    """The first `stages`, the last of them with at most `last_blocks`."""
+    gone = [f"{_STAGES[stages - 1]}.{index}." for index in range(last_blocks or 99, 99)]
+    return {key: t for key, t in state.items() if not key.startswith((*_STAGES[stages:], *gone))}
 
 
-def zero_last_stage(state: State) -> State:
-    """Start the fourth stage as a plain projection of the third.
+def stage_count(state: State) -> int:
+    return sum(count > 0 for count in _block_counts(state))
 
-    Its ImageNet features are dog breeds and car parts, and on small chips they do more harm than
-    good. Its filters stay, and return as far as training finds a use for them.
-    """
-    depth = sum(key.startswith("layer1.0.conv") for key in state)
-    zero = rf"layer4\.\d\.(bn{depth}\.(weight|bias)|downsample\.1\.bias)"
-    state = {key: torch.zeros_like(t) if re.fullmatch(zero, key) else t for key, t in state.items()}
-    gain = "layer4.0.downsample.1.weight"
-    return state | ({gain: torch.ones_like(state[gain])} if gain in state else {})
+
+def stage_width(state: State, stage: int) -> int:
+    """The channels that leave a stage, counted from 1."""
+    return max(len(t) for t in under_prefix(state, f"{_STAGES[stage - 1]}.0.").values() if t.ndim)
+
+
+def with_head(state: State) -> State:
+    """With a head on average and maximum pooling, which says nothing yet."""
+    width = stage_width(state, stage_count(state))
+    head = {"fc.weight": (1, width), "fc.bias": (1,), _MAX: (1, width)}
+    return state | {key: torch.zeros(shape) for key, shape in head.items()}
 
 
 def with_bands(state: State, trained_on: Sequence[str], bands: Sequence[str]) -> State:
@@ -211,6 +226,8 @@ def with_bands(state: State, trained_on: Sequence[str], bands: Sequence[str]) ->
     unused = [band for band in bands if band not in trained_on]
     for place, band in enumerate(trained_on):
         if band not in bands:
+            if band == CIRRUS:
+                continue
             wavelength = ESA.index(band)
             band = min(unused or bands, key=lambda other: abs(ESA.index(other) - wavelength))
             unused = [other for other in unused if other != band]

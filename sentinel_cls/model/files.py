@@ -10,8 +10,6 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from sentinel_cls.errors import StoreError
-from sentinel_cls.model.network import Network
-from sentinel_cls.model.spec import ModelSpec, damaged
 from sentinel_cls.runtime.files import atomic
 
 
@@ -46,16 +44,3 @@ def _checksum(tensors: Mapping[str, Tensor]) -> str:
     for name in sorted(tensors):
         checksum.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
     return checksum.hexdigest()
-
-
-def save_model(path: Path, network: Network, spec: ModelSpec) -> None:
-    write_tensors(path, network.backbone.state_dict(), spec.to_metadata())
-
-
-def load_model(path: Path) -> tuple[Network, ModelSpec]:
-    try:
-        state, metadata = read_tensors(path)
-        spec = ModelSpec.from_metadata(metadata, path)
-        return Network(spec, state).eval(), spec
-    except (ValueError, KeyError, RuntimeError) as error:
-        raise damaged(path, error) from error

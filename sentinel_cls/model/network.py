@@ -1,27 +1,35 @@
-"""A backbone with one logit, and the preprocessing that belongs to it."""
+"""One network: preprocessing, a backbone, and a branch for the bands that the backbone lacks."""
+
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from sentinel_cls.imagery.pixels import NODATA, SHIFT, STEPS
-from sentinel_cls.model.backbone import Backbone, State
+from sentinel_cls.model.backbone import Backbone, State, fused, stage_width, under_prefix
 from sentinel_cls.model.spec import ModelSpec
+
+_BRANCH = "branch."
+_BRANCH_WIDTH = 32
 
 
 class Preprocess(nn.Module):
-    """Reflectance, float or quantised -> network input, in training, prediction and ONNX."""
+    """Reflectance, float or quantised -> standardised bands, in training, prediction and ONNX."""
 
     gain: Tensor
     bias: Tensor
+    mean: Tensor
+    std: Tensor
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         mean, std = (torch.tensor(values).view(1, -1, 1, 1) for values in (spec.mean, spec.std))
         self.register_buffer("gain", 1 / (std * STEPS), persistent=False)
         self.register_buffer("bias", -mean / std, persistent=False)
+        self.register_buffer("mean", mean, persistent=False)
+        self.register_buffer("std", std, persistent=False)
         self.shrink = max(1, spec.chip_size // spec.input_size)
-        self.size = None if spec.chip_size == spec.input_size else (spec.input_size,) * 2
 
     def forward(self, chips: Tensor) -> Tensor:
         x = (
@@ -31,9 +39,11 @@ class Preprocess(nn.Module):
         )
         if self.shrink > 1:
             x = functional.avg_pool2d(x, self.shrink)
-        if not torch.compiler.is_exporting():
-            x = x.contiguous(memory_format=torch.channels_last)
-        return functional.interpolate(x, self.size, mode="bilinear") if self.size else x
+        return _channels_last(x)
+
+    def restore(self, x: Tensor) -> Tensor:
+        """Standardised bands as reflectance again, with nodata filled."""
+        return x * self.std + self.mean
 
     def _from_reflectance(self, reflectance: Tensor) -> Tensor:
         # Rounded as in the cache, so that a chip gets one answer whichever way it arrives.
@@ -53,19 +63,121 @@ class Preprocess(nn.Module):
         return torch.addcmul(bias, x, gain, out=x).nan_to_num_()
 
 
+class BandBranch(nn.Module):
+    """All bands -> features to add to those of the frozen layers, which then need no gradient.
+
+    Its input is whitened log reflectance: what the bands do not share is faint, and holds the news.
+    """
+
+    whitening: Tensor
+    centre: Tensor
+
+    def __init__(self, state: State) -> None:
+        super().__init__()
+        (hidden, bands), width = state["pixel.0.weight"].shape[:2], len(state["join.0.weight"])
+        self.pixel, self.join = _branch_layers(bands, hidden, width)
+        self.register_buffer("whitening", torch.empty(bands, bands))
+        self.register_buffer("centre", torch.empty(bands, 1))
+        self.load_state_dict(state, assign=True)
+
+    def forward(self, reflectance: Tensor, side: int) -> Tensor:
+        with torch.autocast(reflectance.device.type, enabled=False):
+            logs = _resized(log_reflectance(reflectance), 2 * side)
+            white = (self.whitening @ (logs.flatten(2) - self.centre)).reshape(logs.shape)
+        return self.join(functional.avg_pool2d(self.pixel(_channels_last(white)), 2))
+
+
+def _branch_layers(bands: int, hidden: int, width: int) -> tuple[nn.Sequential, nn.Sequential]:
+    return (
+        nn.Sequential(nn.Conv2d(bands, hidden, 1, bias=False), nn.BatchNorm2d(hidden), nn.ReLU()),
+        nn.Sequential(nn.Conv2d(hidden, width, 3, padding=1, bias=False), nn.BatchNorm2d(width)),
+    )
+
+
+def with_branch(state: State, stage: int, reflectance: Tensor) -> State:
+    """With a new branch that joins after `stage`, whitened on training pixels (pixels, bands)."""
+    logs = log_reflectance(reflectance).double()
+    variances, axes = torch.linalg.eigh(torch.cov(logs.T))
+    # The floor keeps a band that repeats another from turning its noise into a feature.
+    whitening = axes * (variances.clamp(min=0) + 1e-3 * variances.mean() + 1e-9).rsqrt() @ axes.T
+    pixel, join = _branch_layers(logs.shape[1], _BRANCH_WIDTH, stage_width(state, stage))
+    branch = nn.ModuleDict({"pixel": pixel, "join": join}).state_dict()
+    branch |= {"whitening": whitening.float(), "centre": logs.mean(0)[:, None].float()}
+    return state | {_BRANCH + key: tensor for key, tensor in branch.items()}
+
+
+def log_reflectance(reflectance: Tensor) -> Tensor:
+    return (reflectance.clamp(min=0) + 0.01).log()  # the 0.01 keeps the noise of water small
+
+
 class Network(nn.Module):
     """(chips, bands, size, size) of reflectance, float or quantised -> uncalibrated logits."""
 
+    stem_bands: Tensor
+    stem_gain: Tensor
+    stem_bias: Tensor
+
     def __init__(self, spec: ModelSpec, state: State) -> None:
         super().__init__()
-        self.preprocess = Preprocess(spec)
-        self.backbone = Backbone(state)
+        self.spec, self.preprocess = spec, Preprocess(spec)
+        self.backbone = Backbone({k: t for k, t in state.items() if not k.startswith(_BRANCH)})
+        self.branch = BandBranch(under_prefix(state, _BRANCH)) if spec.branch_stage else None
+        if stem := spec.stem:
+            bands = torch.tensor([spec.bands.index(band) for band in stem.bands])
+            mean, std = (torch.tensor(v).view(1, -1, 1, 1) for v in (stem.mean, stem.std))
+            self.register_buffer("stem_bands", bands, persistent=False)
+            self.register_buffer("stem_gain", self.preprocess.std[:, bands] / std, False)
+            self.register_buffer("stem_bias", (self.preprocess.mean[:, bands] - mean) / std, False)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, chips: Tensor) -> Tensor:
-        return self.backbone(self.preprocess(chips))
+        return self.run(chips, self.backbone.stem(), self.backbone.blocks())
 
-    @property
-    def size(self) -> int:
-        """The number of parameters."""
-        return sum(parameter.numel() for parameter in self.parameters())
+    def run(
+        self,
+        chips: Tensor,
+        stem: Callable[[Tensor], Tensor],
+        blocks: Iterable[tuple[int, Callable[[Tensor], Tensor]]],
+        size: int | None = None,
+    ) -> Tensor:
+        """The forward pass, through these in place of the backbone's own, at an input `size`."""
+        x = bands = self.preprocess(chips)
+        if self.spec.stem:
+            x = _channels_last(x.index_select(1, self.stem_bands) * self.stem_gain + self.stem_bias)
+        x, blocks = stem(_resized(x, size or self.spec.input_size)), list(blocks)
+        join = sum(stage <= (self.spec.branch_stage or 0) for stage, _ in blocks)
+        for done, (_, block) in enumerate(blocks, 1):
+            x = block(x)
+            if self.branch and done == join:
+                x = x + self.branch(self.preprocess.restore(bands), x.shape[-1])
+        return self.backbone.head(x)
+
+    def tensors(self) -> State:
+        """As they are stored: the backbone's under torchvision's names."""
+        return {key.removeprefix("backbone."): t for key, t in self.state_dict().items()}
+
+    def load_tensors(self, state: State) -> None:
+        prefixed = {k if k.startswith(_BRANCH) else f"backbone.{k}": t for k, t in state.items()}
+        self.load_state_dict(prefixed)
+
+
+class FrozenNetwork(nn.Module):
+    """A network's function at its fastest: BatchNorm is folded in, and identities are skipped."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        backbone = network.backbone
+        self.network, self.stem = network, backbone.stem(fused(*backbone.stem_layer))
+        self.stages = [stage for stage, _ in backbone.blocks()]
+        self.blocks = nn.ModuleList(block.frozen() for _, block in backbone.blocks())
+
+    def forward(self, chips: Tensor) -> Tensor:
+        return self.network.run(chips, self.stem, zip(self.stages, self.blocks, strict=True))
+
+
+def _resized(x: Tensor, side: int) -> Tensor:
+    return x if x.shape[-1] == side else functional.interpolate(x, (side, side), mode="bilinear")
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    return x if torch.compiler.is_exporting() else x.contiguous(memory_format=torch.channels_last)

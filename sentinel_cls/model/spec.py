@@ -15,8 +15,16 @@ from sentinel_cls.labels.classes import task_name
 from sentinel_cls.metrics.decision import choose_threshold, sigmoid
 from sentinel_cls.runtime.files import parse_stored, stored_as
 
-FORMAT = 1
+FORMAT = 2
 METADATA_KEY = "sentinel_cls"
+
+
+class Stem(BaseModel, frozen=True):
+    """The bands that the backbone's first layer takes, and the scaling that it expects."""
+
+    bands: tuple[str, ...]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
 
 
 class ModelSpec(BaseModel, frozen=True, **stored_as(defaults="habit")):
@@ -43,6 +51,9 @@ class ModelSpec(BaseModel, frozen=True, **stored_as(defaults="habit")):
     fingerprint: str
     extent: tuple[float, float, float, float] | None  # of the training chips, in degrees
     run_id: str = ""
+    stem: Stem | None = None  # unset: every band, standardised
+    branch_stage: int | None = None  # the stage after which the band branch joins
+    members: int = 1  # of an ensemble
     name: str | None = None  # data.name
     fetch: dict[str, Any] | None = None  # how the training imagery was fetched, if it was
 

@@ -3,8 +3,10 @@
 import logging
 import re
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 
 import torch
@@ -12,6 +14,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 
 from sentinel_cls.bands import ESA, L2A, RGB
+from sentinel_cls.config.sections import ModelConfig
 from sentinel_cls.errors import ConfigError
 from sentinel_cls.model.backbone import (
     ARCHITECTURES,
@@ -21,11 +24,19 @@ from sentinel_cls.model.backbone import (
     grown,
     random_state,
 )
-from sentinel_cls.model.spec import is_safetensors
+from sentinel_cls.model.spec import METADATA_KEY, ModelSpec, is_safetensors
 from sentinel_cls.runtime.console import log
 
-DEFAULT = "timm/resnet34.a1_in1k"
-FALLBACK = "timm/resnet18.a1_in1k"
+IMAGENET = {name: f"timm/{name}.a1_in1k" for name in ARCHITECTURES}
+DEFAULT, FALLBACK = IMAGENET["resnet34"], IMAGENET["resnet18"]
+# TorchGeo's SSL4EO-S12 weights, and the hash in each file's name. They take plain reflectance.
+_SSL4EO = {
+    "resnet18_sentinel2_all_moco": "59bfdff9",
+    "resnet18_sentinel2_rgb_moco": "e3a335e3",
+    "resnet50_sentinel2_all_dino": "d6c330e9",
+    "resnet50_sentinel2_all_moco": "df8b932e",
+    "resnet50_sentinel2_rgb_moco": "2b57ba8b",
+}
 RANDOM = "random"
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
 
@@ -34,33 +45,95 @@ _HUB_ATTEMPTS = 3
 
 @dataclass(frozen=True)
 class Pretrained:
-    """A backbone's tensors, and what they expect."""
+    """A whole backbone's tensors, without a head, and the input that they expect."""
 
-    state: State  # of a whole ResNet34, without its head
-    bands: tuple[str, ...]  # what its first convolution was trained on
+    state: State
+    bands: tuple[str, ...]  # of its first convolution
     name: str
-    from_photos: bool = False  # as opposed to satellite imagery, or nothing
+    # Each band's (mean, std) as reflectance. Unset: photographs, for which data is standardised.
+    scaling: dict[str, tuple[float, float]] | None = None
 
 
-def load_weights(name: str | None) -> Pretrained:
-    if name == RANDOM:
-        return Pretrained(random_state("resnet34"), RGB, RANDOM)
-    if name:
-        return _read(_locate(name), name)
+def load_weights(model: ModelConfig) -> Pretrained:
+    if model.weights == RANDOM:
+        return Pretrained(random_state(model.architecture), RGB, RANDOM)
+    name = model.weights or IMAGENET[model.architecture]
     try:
-        name, path = DEFAULT, _locate(DEFAULT)
+        path = _locate(name)
     except ConfigError as error:
+        if model.weights or name != DEFAULT:
+            raise
         try:
             name, path = FALLBACK, _locate(FALLBACK)
         except ConfigError:
             raise error from None
         log.info(f"{DEFAULT} is not available: growing it from {FALLBACK} instead")
-    return _read(path, name)
+    state, architecture, metadata = _read(path, name)
+    bands, scaling = _expected_input(model, name, state[STEM_WEIGHT].shape[1], metadata)
+    if (architecture, model.architecture) == ("resnet18", "resnet34"):
+        state, name = grown(state, "resnet34"), f"{name} grown to ResNet34"
+    elif architecture != model.architecture and "architecture" in model.given():
+        raise ConfigError(f"model.weights: {name} is a {architecture}. Set model.architecture so.")
+    return Pretrained(state, bands, name, scaling)
+
+
+def _expected_input(
+    model: ModelConfig, name: str, channels: int, metadata: dict[str, str]
+) -> tuple[tuple[str, ...], dict[str, tuple[float, float]] | None]:
+    """From the settings, the file itself, or its name. What is assumed is said."""
+    mean: Sequence[float] = model.weights_mean or (0.0,)
+    std: Sequence[float] = model.weights_std or (1.0,)
+    bands, scaled = model.weights_bands, bool(model.weights_mean or model.weights_std)
+    if METADATA_KEY in metadata and not scaled:  # one of our own models
+        spec = ModelSpec.from_metadata(metadata, Path(name))
+        own = spec.stem or spec
+        bands, mean, std, scaled = own.bands, own.mean, own.std, True
+    scaled = scaled or bool(_ssl4eo(name))
+    named = tuple(metadata["bands"].split(",")) if "bands" in metadata else None
+    usual: dict[int, tuple[str, ...]] = {3: RGB, 12: L2A, 13: ESA}
+    bands = bands or named or usual.get(channels)
+    if not bands or len(bands) != channels or {len(mean), len(std)} - {1, channels}:
+        raise ConfigError(
+            f"model.weights: {name} takes {channels} bands. Name as many in model.weights_bands, "
+            "and give model.weights_mean and model.weights_std one number, or one for each."
+        )
+    is_photo = bands == RGB and not scaled
+    if not scaled and not name.startswith("timm/"):
+        kind = "photographs" if is_photo else f"{' '.join(bands)} as plain reflectance"
+        log.info(f"{name}: assumed trained on {kind}. If not, set model.weights_bands, _mean, _std")
+    pairs = zip(cycle(mean), cycle(std))
+    return bands, None if is_photo else dict(zip(bands, pairs, strict=False))
+
+
+def _ssl4eo(name: str) -> str | None:
+    """By its hub name, its file's name, or TorchGeo's ResNet18_Weights.SENTINEL2_ALL_MOCO."""
+    return next((k for k in _SSL4EO if k in name.lower().replace("_weights.", "_")), None)
+
+
+def _read(path: Path, name: str) -> tuple[State, str, dict[str, str]]:
+    metadata: dict[str, str] = {}
+    try:
+        if is_safetensors(path):
+            found = load_file(path)
+            with safe_open(path, "pt") as opened:
+                metadata = opened.metadata() or {}
+        else:
+            found = torch.load(path, map_location="cpu", weights_only=True)
+            found = found.get("state_dict", found.get("model", found))
+        return *find_in_checkpoint(found, METADATA_KEY in metadata), metadata
+    except Exception as error:  # torch raises all sorts for a file that is not its own
+        raise ConfigError(
+            f"model.weights: {name} holds no {' or '.join(ARCHITECTURES)} in torchvision's layout "
+            "that can be read without running its code. Use a safetensors file, or a state dict "
+            "saved by torch.save."
+        ) from error
 
 
 def _locate(name: str) -> Path:
     if (path := Path(name).expanduser()).is_file():
         return path
+    if (known := _ssl4eo(name)) and not name.endswith(_FILE_SUFFIXES):
+        return _from_hub(f"torchgeo/{known}", [f"{known}-{_SSL4EO[known]}.pth"])
     match = re.fullmatch(r"(\w[\w.-]*/[\w.-]+)(?::(.+))?", name)
     if not match or match[1].endswith(_FILE_SUFFIXES):
         raise ConfigError(
@@ -107,44 +180,3 @@ def _require_hub(url: str) -> None:
             if attempt == _HUB_ATTEMPTS or hub.constants.HF_HUB_OFFLINE:
                 raise
             time.sleep(0.2 * attempt)
-
-
-def _read(path: Path, name: str) -> Pretrained:
-    metadata: dict[str, str] = {}
-    try:
-        if is_safetensors(path):
-            found = load_file(path)
-            with safe_open(path, "pt") as opened:
-                metadata = opened.metadata() or {}
-        else:
-            found = torch.load(path, map_location="cpu", weights_only=True)
-            found = found.get("state_dict", found.get("model", found))
-        state, architecture = find_in_checkpoint(found)
-    except Exception as error:  # torch raises all sorts for a file that is not its own
-        raise ConfigError(
-            f"model.weights: {name} holds no {' or '.join(ARCHITECTURES)} in torchvision's layout "
-            "that can be read without running its code. Use a safetensors file, or a state dict "
-            "saved by torch.save."
-        ) from error
-    channels = state[STEM_WEIGHT].shape[1]
-    bands = (
-        tuple(metadata["bands"].split(",")) if "bands" in metadata else _stem_bands(channels, name)
-    )
-    return Pretrained(
-        grown(state, "resnet34"),
-        bands,
-        name if architecture == "resnet34" else f"{name} grown to ResNet34",
-        channels == 3 and "bands" not in metadata,
-    )
-
-
-def _stem_bands(channels: int, name: str) -> tuple[str, ...]:
-    known: dict[int, tuple[str, ...]] = {3: RGB, 12: L2A, 13: ESA}
-    if channels not in known:
-        raise ConfigError(
-            f"model.weights: {name} takes {channels} bands, and does not say which. "
-            "Use weights for RGB, for the 12 bands of L2A, or for all 13."
-        )
-    if channels > 3:
-        log.info(f"{name} takes {channels} bands: assumed {' '.join(known[channels])}")
-    return known[channels]

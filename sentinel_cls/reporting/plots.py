@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 
-from sentinel_cls.evaluation.findings import Findings
+from sentinel_cls.evaluation.findings import Findings, is_one_region
 from sentinel_cls.metrics import scores as metrics
 from sentinel_cls.metrics.ranking import Ranking
 from sentinel_cls.reporting.charts import BLUE, GREEN, GREY, ORANGE, RED, chart
@@ -35,7 +35,9 @@ def draw_all(folder: Path, findings: Findings, importance: dict[str, float]) -> 
     files["Bands that the model relies on"] = path = folder / "bands.png"
     with chart(path, "Bands it relies on", "Change in probability when swapped") as axes:
         axes.barh(list(importance)[::-1], list(importance.values())[::-1], color=BLUE)
-    if not np.isnan(findings.cache.footprints).all():
+    centres = findings.cache.footprints.mean(axis=1)
+    centres = centres[~np.isnan(centres[:, 0])]
+    if len(centres) and is_one_region(centres):  # distant sites would be dots on a blank world
         files["Map of splits and errors"] = path = folder / "map.png"
         with chart(path, "Splits and errors", "Longitude", "Latitude", width=6) as axes:
             _map(axes, findings)

@@ -20,6 +20,8 @@ from sentinel_cls.metrics import scores as metrics
 from sentinel_cls.runtime.files import write_text
 
 _SHOWN = 12
+_SAME = 0.001  # of average precision
+_FEWEST_POSITIVES = 10  # to call anything clear
 
 
 def verdict(findings: Findings) -> list[str]:
@@ -28,7 +30,7 @@ def verdict(findings: Findings) -> list[str]:
     hits, alarms = counts["true_positives"], counts["false_positives"]
     precision, chance = findings.scores["average_precision"], findings.labels.mean()
     sentences = [
-        f"It finds {hits:,} of {findings.labels.sum():,} positive test chips, with "
+        f"It finds {hits:,} of {findings.labels.sum():,} positive {findings.scored_on} chips, with "
         f"{counted(alarms, 'false alarm')} among {(findings.labels == 0).sum():,} negative ones.",
         f"Average precision is {precision.value:.3f}, and very likely between {precision.low:.2f} "
         f"and {precision.high:.2f} on new ground of the same kind. Guessing scores {chance:.2f}.",
@@ -37,16 +39,13 @@ def verdict(findings: Findings) -> list[str]:
         sentences.append("This test cannot tell the model from guessing.")
     if findings.baseline and findings.gain:
         gain, simple = findings.gain, findings.baseline["average_precision"].value
-        outcome = (
-            "clearly better"
-            if gain.low > 0.001
-            else "worse"
-            if gain.high < -0.001
-            else "not clearly better"
-        )
-        sentences.append(
-            f"A regression on band statistics scores {simple:.3f}; the network is {outcome}."
-        )
+        if gain.value < -_SAME:
+            outcome = "they win" if gain.high < -_SAME else "they are ahead, though not clearly"
+        elif gain.low > _SAME and hits and findings.labels.sum() >= _FEWEST_POSITIVES:
+            outcome = "this model is clearly better"
+        else:
+            outcome = "this model is not clearly better"
+        sentences.append(f"Extra trees on band percentiles score {simple:.3f}: {outcome}.")
     return sentences
 
 

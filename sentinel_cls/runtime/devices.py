@@ -3,15 +3,19 @@
 import ctypes
 import os
 import platform
-from contextlib import AbstractContextManager
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
 
-from sentinel_cls.errors import ConfigError
+from sentinel_cls.errors import ConfigError, TrainingError
 from sentinel_cls.runtime.console import log
+from sentinel_cls.runtime.processes import environment
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -24,8 +28,11 @@ class Hardware:
     precision: str
 
     def autocast(self) -> AbstractContextManager[Any]:
+        # A cache of cast weights would go stale in a CUDA graph.
         mixed = self.precision != "fp32"
-        return torch.autocast(self.device.type, _DTYPES[self.precision] if mixed else None, mixed)
+        return torch.autocast(
+            self.device.type, _DTYPES[self.precision] if mixed else None, mixed, cache_enabled=False
+        )
 
     def scaler(self) -> torch.amp.GradScaler:
         # Lower than torch's 65536, which would spend the first steps of a short run overflowing.
@@ -34,11 +41,15 @@ class Hardware:
     def free_memory(self) -> int:
         if self.device.type == "cuda":
             return torch.cuda.mem_get_info(self.device)[0]
-        return psutil.virtual_memory().available // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        return free_host_memory() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 def pick_device(wanted: str = "auto") -> torch.device:
-    available = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
+    available = {
+        "cpu": True,
+        "cuda": wanted != "cpu" and _cuda_works(),
+        "mps": torch.mps.is_available(),
+    }
     if wanted == "auto":
         wanted = "cuda" if available["cuda"] else "cpu"
     if not available[wanted]:
@@ -53,6 +64,29 @@ def pick_device(wanted: str = "auto") -> torch.device:
     return torch.device("cuda", index)
 
 
+def _cuda_works() -> bool:
+    if not torch.cuda.is_available():
+        return False
+    major, minor = torch.cuda.get_device_capability(0)
+    for kind, number in re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list())):
+        built = divmod(int(number), 10)
+        if built <= (major, minor) and (kind == "compute" or built[0] == major):
+            return True
+    if torch.version.hip:
+        return True
+    log.warning(f"This torch has no code for the {torch.cuda.get_device_name(0)}: see pytorch.org")
+    return False
+
+
+def free_host_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """Within a container's limit, of which psutil knows nothing."""
+    free = psutil.virtual_memory().available
+    for file in (cgroup / "memory.max", cgroup / "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):  # absent, or "max"
+            free = min(free, int(file.read_text()) - psutil.Process().memory_info().rss)
+    return max(free, 0)
+
+
 def fastest_precision(device: torch.device) -> str:
     """Half precision without instructions for it is emulated, and many times slower."""
     if device.type == "cuda":
@@ -64,22 +98,51 @@ def fastest_precision(device: torch.device) -> str:
     return "bf16" if native and torch.ops.mkldnn._is_mkldnn_bf16_supported() else "fp32"
 
 
-def set_up(device_name: str, precision: str, deterministic: bool) -> Hardware:
+@contextmanager
+def set_up(device_name: str, precision: str, deterministic: bool) -> Iterator[Hardware]:
+    """Tune torch for training, and afterwards leave it as the caller had it."""
     device = pick_device(device_name)
     fastest = fastest_precision(device)
     precision = fastest if precision == "auto" else precision
     if device.type == "cpu" and precision not in ("fp32", fastest):
         log.warning(f"train.precision={precision} is slow on this CPU; auto would use {fastest}")
-    if deterministic:
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    if deterministic or torch.are_deterministic_algorithms_enabled():
-        torch.use_deterministic_algorithms(deterministic)
-    torch.backends.cudnn.benchmark = not deterministic
-    torch.backends.cudnn.allow_tf32 = True
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
     keep_freed_memory()
-    return Hardware(device, precision)
+    with ExitStack() as restore:
+        restore.enter_context(torch.random.fork_rng(devices=[]))
+        restore.enter_context(cudnn(benchmark=not deterministic, tf32=True))
+        restore.enter_context(explaining_out_of_memory())
+        if device.type == "cuda":
+            restore.enter_context(torch.cuda.device(device))
+        if deterministic and not torch.are_deterministic_algorithms_enabled():
+            restore.enter_context(environment(CUBLAS_WORKSPACE_CONFIG=":4096:8"))
+            torch.use_deterministic_algorithms(True)
+            restore.callback(torch.use_deterministic_algorithms, False)
+        yield Hardware(device, precision)
+
+
+@contextmanager
+def cudnn(benchmark: bool, tf32: bool) -> Iterator[None]:
+    # Not torch's `cudnn.flags`, which raises once anyone has set `fp32_precision`.
+    flags: Any = torch.backends.cudnn
+    before = flags.benchmark, flags.conv.fp32_precision
+    flags.benchmark, flags.conv.fp32_precision = benchmark, "tf32" if tf32 else "ieee"
+    try:
+        yield
+    finally:
+        flags.benchmark, flags.conv.fp32_precision = before
+
+
+@contextmanager
+def explaining_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # only CUDA has a type of its own for it
+        if not re.search("out of memory|can't allocate memory", str(error)):
+            raise
+        raise TrainingError(
+            "The device ran out of memory. Lower model.input_size or train.batch_size, raise "
+            "train.accumulate, or set train.device=cpu."
+        ) from error
 
 
 def keep_freed_memory() -> None:

@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TypeVar
 
@@ -32,7 +33,7 @@ def process_pool(size: int) -> Executor:
     # GDAL handles do not survive a fork, and spawn would run an unguarded script again.
     from loky import ProcessPoolExecutor
 
-    env = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    env = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
     # Without it, glibc returns each chip's memory, and faults it in again.
     env["MALLOC_TOP_PAD_"] = str(2**24)
     return ProcessPoolExecutor(size, initializer=_become_worker, initargs=(os.getpid(),), env=env)
@@ -90,3 +91,22 @@ def finish_rank(failed: bool) -> None:
         count = int(os.environ["LOCAL_WORLD_SIZE"])
         while failed and len([*own.parent.glob("*/finished")]) < count:
             time.sleep(0.2)
+
+
+@contextmanager
+def environment(**defaults: str) -> Iterator[None]:
+    """Set the variables that the user has not, for a while."""
+    added = {name: value for name, value in defaults.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+def huge_pages() -> AbstractContextManager[None]:
+    """Faulting a batch of large chips in 4 KB at a time costs more than filling it. torch reads
+    the switch at its first allocation, and warns if the system has no huge pages."""
+    available = Path("/sys/kernel/mm/transparent_hugepage").is_dir()
+    return environment(THP_MEM_ALLOC_ENABLE="1") if available else nullcontext()

@@ -58,7 +58,7 @@ def run_evaluate(
     workspace = Workspace(config.workdir)
     with ExitStack() as cleanup:
         if model:
-            classifier = load(model, workdir=config.workdir)
+            classifier = load(model, workdir=config.workdir, device=config.train.device)
             owner = next((r for r in workspace.runs() if r.id == classifier.spec.run_id), None)
         else:
             owner = workspace.trained_run(run)
@@ -68,7 +68,7 @@ def run_evaluate(
         owner = owner and Run.open(home)
         tracker = cleanup.enter_context(Tracker(config.workdir, owner.id)) if owner else None
         if owner and not model:
-            classifier = load(owner.model)
+            classifier = load(owner.model, device=owner.device(config))
         spec = classifier.spec
         cache, warnings = _test_set(config, workspace, owner, classifier)
         own = cache.manifest.fingerprint == spec.fingerprint
@@ -78,7 +78,9 @@ def run_evaluate(
         elif config.evaluate.given():
             log.warning("evaluate.* is ignored: a threshold is chosen only on a run's own data")
 
-        findings = examine(classifier, cache, goal, warnings)
+        findings = examine(
+            classifier, cache, goal, warnings, owner.read_out_of_fold(cache) if owner else None
+        )
         parts = [] if spec.variant == "trained" else [spec.variant]
         parts += [] if own else [cache.path.name]
         folder = home / "-".join(["evaluation", *parts])
@@ -116,10 +118,15 @@ def _update_threshold(
     run: Run, model: Classifier, cache: Cache, config: Config, tracker: Tracker
 ) -> None:
     """Choose on validation, and store the choice with the run. Registered versions stay."""
-    from sentinel_cls.model.files import load_model, save_model
+    from sentinel_cls.model.model import load_model, save_model
 
     config, rows = under(config, run.record.settings), cache.indices("val")
-    spec = model.spec.with_goal(cache.labels[rows], model.score_cache(cache, rows), config.evaluate)
+    if model.spec.members > 1 and (held_out := run.read_out_of_fold(cache)) is not None:
+        rows = np.flatnonzero(~np.isnan(held_out))  # its members learnt from the validation chips
+        probabilities = held_out[rows]
+    else:
+        probabilities = model.score_cache(cache, rows)
+    spec = model.spec.with_goal(cache.labels[rows], probabilities, config.evaluate)
     if spec is not model.spec:
         model.threshold = spec.threshold
         save_model(run.model, load_model(run.model)[0], spec)
@@ -148,7 +155,7 @@ def _write(
         predicted=findings.flagged.astype(int),
     )
     if not cache.manifest.test_only:
-        suspects = find_suspects(model, cache, run.out_of_fold if run else None)
+        suspects = find_suspects(model, cache, run.read_out_of_fold(cache) if run else None)
         _write_chips(
             draft / _SUSPECTS,
             cache,

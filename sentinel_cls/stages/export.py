@@ -6,17 +6,19 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
+from scipy import special
 
 from sentinel_cls.compression import comparison, graphs
 from sentinel_cls.compression.comparison import Variant
 from sentinel_cls.compression.distillation import distil
 from sentinel_cls.compression.pruning import prune
-from sentinel_cls.config.loading import flatten, under
+from sentinel_cls.config.loading import flatten, under, with_settings
 from sentinel_cls.config.sections import Config
 from sentinel_cls.dataset.cache import Cache
 from sentinel_cls.inference.backends import onnx_session
+from sentinel_cls.inference.loading import load
 from sentinel_cls.metrics.decision import fit_decision_rule
-from sentinel_cls.model.files import load_model, save_model
+from sentinel_cls.model.model import Model, load_model, save_model
 from sentinel_cls.model.spec import ModelSpec
 from sentinel_cls.reporting.charts import plot_exports
 from sentinel_cls.runtime.console import log
@@ -49,6 +51,7 @@ def run_export(config: Config, run: str | None = None, overwrite: bool = False) 
     """
     workspace = Workspace(config.workdir)
     found = workspace.trained_run(run)
+    config = with_settings(config, {"train.device": found.device(config)})
     config, cache = under(config, found.record.settings), workspace.cache_of(found)
     written_last = found.exports / "summary" / "variants.csv"
     for name in () if overwrite else ("fp32", "int8", "pruned", "pruned_int8"):
@@ -65,8 +68,12 @@ def _export(run: Run, cache: Cache, config: Config, folder: Path) -> ExportResul
     original, spec = load_model(run.model)
     log.info(f"Pruning away about {config.export.prune:.0%} of the FLOPs")
     examples = torch.from_numpy(_training_chips(cache, spec, _PIXELS_FOR_PRUNING))
-    pruned = prune(original, examples, config.export.prune)
-    distil(pruned, original, spec, cache, config)
+    student = prune(original.networks[0], examples, config.export.prune)
+    distil(student, original, cache, config)
+    pruned = Model([student], original.spectral)
+    for network in original.networks:  # identities would cost time, and change nothing
+        backbone = network.backbone
+        backbone.remove_blocks([b for b in backbone.optional_blocks() if b.is_zero_initialised])
 
     sizes = {}
     for network, names in ((original, ("fp32", "int8")), (pruned, ("pruned", "pruned_int8"))):
@@ -74,7 +81,8 @@ def _export(run: Run, cache: Cache, config: Config, folder: Path) -> ExportResul
         bare = graphs.trace(network, spec)
         small = graphs.quantise(bare, spec, _training_chips(cache, spec, _PIXELS_FOR_CALIBRATION))
         for name, graph in zip(names, (bare, small), strict=True):
-            own = _calibrated(graph, spec.model_copy(update={"variant": name}), cache, config)
+            own = spec.model_copy(update={"variant": name, "members": len(network.networks)})
+            own = _calibrated(graph, own, run, cache, config)
             onnx.save(graphs.finish(graph, own), folder / f"{name}.onnx")
             sizes[name] = network.size
             if name == "pruned":
@@ -104,10 +112,19 @@ def _training_chips(cache: Cache, spec: ModelSpec, pixels: int) -> np.ndarray:
     return cache.reflectance(rows, spec.bands)
 
 
-def _calibrated(bare: onnx.ModelProto, spec: ModelSpec, cache: Cache, config: Config) -> ModelSpec:
+def _calibrated(
+    bare: onnx.ModelProto, spec: ModelSpec, run: Run, cache: Cache, config: Config
+) -> ModelSpec:
     session, rows = onnx_session(bare.SerializeToString()), cache.indices("val")
     batches = (cache.reflectance(rows[at : at + 16], spec.bands) for at in range(0, len(rows), 16))
     logits = np.concatenate([session.run(None, {"chip": chips})[0] for chips in batches])
+    if config.train.ensemble > 1:
+        # Its members learnt from these chips, so a variant takes over its out-of-fold calibration.
+        if spec.variant == "fp32":
+            return spec
+        wanted = special.logit(load(run.model).score_cache(cache, rows).clip(1e-9, 1 - 1e-9))
+        slope, intercept = np.polyfit(logits, wanted, 1).tolist()
+        return spec.model_copy(update={"slope": slope, "intercept": intercept})
     if spec.variant == "fp32":  # it computes what the original does, and must answer alike
         return spec.with_goal(cache.labels[rows], spec.probability(logits), config.evaluate)
     rule = fit_decision_rule(cache.labels[rows], logits, config.evaluate)

@@ -43,10 +43,10 @@ class PredictResult:
 def choose_model(config: Config, model: str | None, run: str | None) -> tuple[Classifier, Config]:
     """The model named, or a run's. A run also lends its settings of `predict`."""
     if model:
-        return load(model, workdir=config.workdir), config
+        return load(model, workdir=config.workdir, device=config.train.device), config
     found = Workspace(config.workdir).trained_run(run)
     lent = {key: v for key, v in found.record.settings.items() if key.startswith("predict.")}
-    return load(found.model), under(config, lent)
+    return load(found.model, device=found.device(config)), under(config, lent)
 
 
 def run_predict(

@@ -1,6 +1,5 @@
 """Where the time of a training step goes."""
 
-import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,12 +14,13 @@ from sentinel_cls.config.sections import Config
 from sentinel_cls.model.network import Network
 from sentinel_cls.runtime.devices import set_up
 from sentinel_cls.runtime.files import atomic, output_folder, write_text
+from sentinel_cls.runtime.processes import environment, huge_pages
 from sentinel_cls.training.loop import Trainer
 from sentinel_cls.training.prepare import prepare
 from sentinel_cls.workspace.tracking import Tracker
 from sentinel_cls.workspace.workspace import Workspace
 
-_WARM_UP, _STEPS = 3, 10
+_WARM_UP, _STEPS = 5, 10  # past the capture of a CUDA graph
 _DATA_BOUND = 0.3  # of a step spent waiting: from here on, faster loading pays
 
 
@@ -41,8 +41,12 @@ def run_profile(config: Config, run_id: str | None = None) -> ProfileResult:
     run = workspace.run(run_id) if run_id else None
     cache = workspace.training_data(config, run)
     config = under(config, run.record.settings) if run else config
-    hardware = set_up(config.train.device, config.train.precision, config.train.deterministic)
-    with Tracker(config.workdir, run.id if run else "", ends_run=not run) as tracker:
+    settings = config.train
+    with (
+        huge_pages(),
+        set_up(settings.device, settings.precision, settings.deterministic) as hardware,
+        Tracker(config.workdir, run.id if run else "", ends_run=not run) as tracker,
+    ):
         spec, state, recipe = prepare(config, cache, hardware, 1)
         trainer = Trainer(Network(spec, state), cache, spec, config.train, recipe, hardware)
         profiler, seconds = _profile(trainer)
@@ -78,8 +82,6 @@ def run_profile(config: Config, run_id: str | None = None) -> ProfileResult:
 
 def _profile(trainer: Trainer) -> tuple[profile, float]:
     on_gpu = trainer.hardware.device.type == "cuda"
-    if not on_gpu:  # or the profiler reports the missing GPU as an error
-        os.environ.setdefault("KINETO_LOG_LEVEL", "6")
 
     def endless() -> Iterator[torch.Tensor]:
         while True:
@@ -88,7 +90,8 @@ def _profile(trainer: Trainer) -> tuple[profile, float]:
 
     steps = endless()
     list(islice(steps, _WARM_UP))
-    with profile(activities=supported_activities()) as profiler:
+    # At its usual log level, the profiler reports a missing GPU as an error.
+    with environment(KINETO_LOG_LEVEL="6"), profile(activities=supported_activities()) as profiler:
         started = time.perf_counter()
         list(islice(steps, _STEPS))
         if on_gpu:

@@ -4,7 +4,8 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,14 @@ from sentinel_cls.config.loading import load_config, under
 from sentinel_cls.config.sections import Config
 from sentinel_cls.dataset.cache import Cache
 from sentinel_cls.errors import TrainingError
-from sentinel_cls.metrics.decision import fit_decision_rule
+from sentinel_cls.metrics.decision import calibrated_loss
 from sentinel_cls.metrics.ranking import average_precision
 from sentinel_cls.runtime import console
 from sentinel_cls.runtime.console import log
+from sentinel_cls.runtime.processes import huge_pages
 from sentinel_cls.training.launch import launch, work
 from sentinel_cls.training.recipe import Recipe
 from sentinel_cls.workspace.recorder import Role, RunRecorder, training_settings
-from sentinel_cls.workspace.runs import Run
 from sentinel_cls.workspace.workspace import Workspace, with_fold
 
 
@@ -63,7 +64,7 @@ def train(config: Config, cache_path: Path, role: Sequence[Any] = ()) -> TrainRe
         return TrainResult(model=Path(fields.pop("model")), **fields)
     role = Role(*role)
     cache = with_fold(Cache.open(Path(cache_path)), role.fold)
-    with ExitStack() as cleanup:
+    with huge_pages(), ExitStack() as cleanup:
         # Opened before torch is imported, so that MLflow starts up meanwhile.
         recorder = RunRecorder(config, cache, cleanup) if console.is_main_process() else None
         return _train(config, cache, role, recorder, cleanup)
@@ -72,54 +73,68 @@ def train(config: Config, cache_path: Path, role: Sequence[Any] = ()) -> TrainRe
 def _train(
     config: Config, cache: Cache, role: Role, recorder: RunRecorder | None, cleanup: ExitStack
 ) -> TrainResult:
-    started = time.perf_counter()
-    import torch
-
-    from sentinel_cls.model.files import save_model
-    from sentinel_cls.model.network import Network
+    started, settings = time.perf_counter(), config.train
+    from sentinel_cls.model.model import save_model
     from sentinel_cls.runtime.devices import set_up
-    from sentinel_cls.training.checkpoint import Checkpoint
     from sentinel_cls.training.distributed import join
+    from sentinel_cls.training.finishing import Member, finish
     from sentinel_cls.training.loop import Trainer
     from sentinel_cls.training.prepare import prepare
 
-    settings = config.train
-    hardware = set_up(settings.device, settings.precision, settings.deterministic)
+    hardware = cleanup.enter_context(
+        set_up(settings.device, settings.precision, settings.deterministic)
+    )
     context = cleanup.enter_context(join(hardware.device))
-    spec, state, recipe = context.from_main(lambda: prepare(config, cache, hardware, context.size))
+    count = settings.ensemble
+    folds = [with_fold(cache, (k, count)) for k in range(count)] if count > 1 else [cache]
+    spec, state, recipe = context.from_main(
+        lambda: prepare(config, folds[0], hardware, context.size)
+    )
     if spec.fingerprint != cache.manifest.fingerprint:
         raise TrainingError("The machines' caches differ. Copy one work directory's cache to all.")
-    trainer = Trainer(Network(spec, state), cache, spec, settings, recipe, hardware, context)
+    members: list[Member] = []
+    for number, fold in enumerate(folds):
+        seeded = settings.model_copy(update={"seed": settings.seed + number})
+        trainer = Trainer.of(spec, state, fold, seeded, recipe, hardware, context)
+        if number == 0:
+            begin = partial(RunRecorder.begin, recorder, recipe.model_dump(), trainer.facts(), role)  # type: ignore[arg-type]
+            run, resumed = context.from_main(begin)
+        trainer = trainer.resuming(run.member_checkpoint(number), Recipe(**run.record.recipe))
+        spec, recipe = trainer.spec, trainer.recipe
+        log.info(f"Training {run.record.name}: {trainer}")
+        progress = trainer.fit(partial(_report, recorder, number, count))
+        if number < count - 1:
+            trainer.save()
+        members.append(Member(trainer.network, fold, np.array(progress.val_logits)))
 
-    def begin() -> tuple[Run, bool, Checkpoint | None]:
-        assert recorder
-        run, resumed = recorder.begin(recipe.model_dump(), trainer.facts(), role)
-        return run, resumed, Checkpoint.load(run.checkpoint) if run.checkpoint.exists() else None
-
-    run, resumed, saved = context.from_main(begin)
-    if (first := Recipe(**run.record.recipe)) != recipe:  # "max" finds another size on another day
-        trainer = replace(trainer, recipe=first)
-    trainer.checkpoint = run.checkpoint
-    if saved:
-        trainer.restore(saved)
-    log.info(f"Training {run.record.name}: {trainer}")
-    try:
-        progress = trainer.fit(lambda *epoch: recorder.epoch(*epoch) if recorder else None)
-    except torch.OutOfMemoryError as error:
-        raise TrainingError(
-            "The device ran out of memory. Raise train.accumulate, set "
-            "train.checkpoint_activations=true, or lower model.input_size."
-        ) from error
-
-    labels, logits = cache.labels[cache.indices("val")], np.array(progress.val_logits)
-    rule = fit_decision_rule(labels, logits, config.evaluate)
-    quality, seconds = average_precision(labels, logits), time.perf_counter() - started
+    model, spec, rows, logits = finish(members, spec, config.evaluate)
+    labels, seconds = cache.labels[rows], time.perf_counter() - started
+    quality = average_precision(labels, logits)
     if recorder:
-        spec = spec.model_copy(update=rule._asdict() | {"run_id": run.id})
-        save_model(run.model, trainer.network, spec)
-        outcome = {"epochs": progress.epoch, "seconds": seconds, "val_loss": progress.best_loss}
-        recorder.finish(run, outcome | {"val_average_precision": quality}, progress.best_epoch)
+        save_model(run.model, model, spec.model_copy(update={"run_id": run.id}))
+        if count > 1:
+            numbers = np.repeat(np.arange(count) + 1, [len(member.logits) for member in members])
+            run.write_out_of_fold(cache, rows, spec.probability(logits), numbers)
+        outcome = {"epochs": progress.epoch, "seconds": seconds, "val_average_precision": quality}
+        recorder.finish(
+            run, outcome | {"val_loss": calibrated_loss(labels, logits)}, progress.best_epoch
+        )
+        for number in range(count):
+            run.member_checkpoint(number).unlink(missing_ok=True)
     return TrainResult(run.id, run.model, progress.epoch, seconds, resumed, quality, spec.weights)
+
+
+def _report(
+    recorder: RunRecorder | None,
+    member: int,
+    members: int,
+    metrics: dict[str, float],
+    epoch: int,
+    epochs: int,
+) -> None:
+    """An ensemble's epochs count on from one member to the next."""
+    if recorder:
+        recorder.epoch(metrics, member * epochs + epoch, members * epochs)
 
 
 if __name__ == "__main__":

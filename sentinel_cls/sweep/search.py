@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from filelock import FileLock
 
 from sentinel_cls.config.loading import (
@@ -20,7 +21,7 @@ from sentinel_cls.dataset.cache import Cache
 from sentinel_cls.errors import SentinelError, StoreError, TrainingError
 from sentinel_cls.inference.loading import load
 from sentinel_cls.runtime.console import log
-from sentinel_cls.runtime.files import digest, output_folder, write_csv
+from sentinel_cls.runtime.files import digest, output_folder
 from sentinel_cls.stages.train import train
 from sentinel_cls.sweep.space import Space
 from sentinel_cls.sweep.study import Study, Trial
@@ -126,7 +127,7 @@ class _Sweep:
         workspace, crossed = self.workspace, self.config.sweep.folds
         if not self.study.facts.get("best_run_id"):
             winner = workspace.run(self._train(best, None) if crossed else best.run_ids[0])
-            if crossed:
+            if crossed and not winner.out_of_fold.exists():  # an ensemble has its own
                 _write_out_of_fold(workspace, winner, list(map(workspace.run, best.run_ids)))
             with Tracker(workspace.folder, winner.id) as tracker:
                 tracker.model(winner.model)
@@ -141,13 +142,9 @@ class _Sweep:
 
 
 def _write_out_of_fold(workspace: Workspace, winner: Run, folds: list[Run]) -> None:
-    rows: list[tuple[Any, ...]] = []
+    parts = []
     for number, fold in enumerate(folds, 1):
         cache = workspace.cache_of(fold)
-        held_out = cache.indices("val")
-        columns = [cache.column(name)[held_out] for name in ("path", "window", "digest", "label")]
-        probabilities = load(fold.model).score_cache(cache, held_out).tolist()
-        rows += zip(*columns, probabilities, [number] * len(held_out), strict=True)
-    write_csv(
-        winner.out_of_fold, ("path", "window", "digest", "label", "probability", "fold"), rows
-    )
+        rows = cache.indices("val")
+        parts.append((rows, load(fold.model).score_cache(cache, rows), np.full(len(rows), number)))
+    winner.write_out_of_fold(cache, *map(np.concatenate, zip(*parts, strict=True)))

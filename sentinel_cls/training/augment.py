@@ -1,14 +1,18 @@
-"""The albumentations transforms of train.augment."""
+"""Reads cached chips, through the albumentations transforms of train.augment."""
 
 import inspect
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sentinel_cls.errors import ConfigError, did_you_mean
 from sentinel_cls.imagery import pixels
+
+NO_AUGMENTATION = -1  # in place of a sample's seed
 
 
 class Albumentations:
@@ -78,3 +82,20 @@ def _transform(step: Mapping[str, Any], certain: bool = False) -> Any:
             return known[name](**arguments | ({"p": 1} if certain else {}))
     except (TypeError, ValueError) as error:
         raise ConfigError(f"train.augment: {name} refuses its arguments: {error}") from error
+
+
+@dataclass(frozen=True)
+class ChipReader:
+    """Reads samples (batch, 3) as (batch, size, size, bands). It needs no torch, and holds a path
+    rather than a memory map, so that worker processes start and get it quickly."""
+
+    path: Path
+    bands: list[int]
+    augment: Albumentations | None
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:
+        chips = np.load(self.path, mmap_mode="r")[samples[:, :1], self.bands]
+        for chip, seed in zip(chips, samples[:, 2].tolist(), strict=True):
+            if self.augment and seed != NO_AUGMENTATION:
+                chip[:] = self.augment(chip, seed)
+        return chips.transpose(0, 2, 3, 1).copy()

@@ -2,48 +2,27 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
 from sentinel_cls.config.sections import TrainConfig
 from sentinel_cls.dataset.cache import ARRAY, Cache
 from sentinel_cls.model.spec import ModelSpec
 from sentinel_cls.runtime.devices import Hardware
-from sentinel_cls.runtime.processes import cores
-from sentinel_cls.training.augment import Albumentations
+from sentinel_cls.runtime.processes import cores_per_process, map_ahead, process_pool
+from sentinel_cls.training.augment import NO_AUGMENTATION, Albumentations, ChipReader
 
 _RARE_SHARE = 0.2  # of an epoch, at least, for the rarer class
-NO_AUGMENTATION = -1  # in place of a sample's seed
 _HELD_ON_CPU = 2**29  # bytes. A CPU waits for its network anyway, so a larger copy buys nothing
 
 
 def unaugmented(rows: np.ndarray) -> np.ndarray:
     """Samples that show each chip as it is."""
     return np.column_stack([rows, np.zeros_like(rows), np.full_like(rows, NO_AUGMENTATION)])
-
-
-@dataclass
-class _Reader(Dataset[Tensor]):
-    """Reads a batch, bands last. It holds a path, because a memory map would be pickled whole."""
-
-    path: Path
-    bands: list[int]
-    augment: Albumentations | None
-    _quantised: np.ndarray | None = field(default=None, init=False)
-
-    def __getitem__(self, samples: np.ndarray) -> Tensor:
-        if self._quantised is None:
-            self._quantised = np.load(self.path, mmap_mode="r")
-        quantised = self._quantised[samples[:, :1], self.bands]
-        for chip, seed in zip(quantised, samples[:, 2].tolist(), strict=True):
-            if self.augment and seed != NO_AUGMENTATION:
-                chip[:] = self.augment(chip, seed)
-        return torch.from_numpy(quantised.transpose(0, 2, 3, 1).copy())
 
 
 class Batches:
@@ -60,26 +39,48 @@ class Batches:
             if settings.augment
             else None
         )
-        reader = _Reader(cache.path / ARRAY, cache.band_indices(spec.bands), augment)
+        reader = ChipReader(cache.path / ARRAY, cache.band_indices(spec.bands), augment)
         rows = cache.indices("train", "val")
         size = 2 * len(rows) * len(spec.bands) * spec.chip_size**2
         room = hardware.free_memory() / 4
         too_large = size > (min(room, _HELD_ON_CPU) if self.device.type == "cpu" else room)
         self.streams = bool(augment) or (too_large if settings.stream is None else settings.stream)
         if self.streams:
-            self._queue: list[np.ndarray] = []
-            self._loader = _loader(reader, self._queue, settings.workers, self.device)
+            # On a CPU, workers take their cores from the network.
+            spare = 1 if self.device.type == "cpu" else min(8, max(1, cores_per_process() - 1))
+            self._reader, self._workers = (
+                reader,
+                spare if settings.workers is None else settings.workers,
+            )
+            # Not a DataLoader's processes, which under spawn would run an unguarded script again.
+            self._processes = process_pool(self._workers) if augment and self._workers else None
         else:
             self._load(reader, rows, spec)
 
-    def _load(self, reader: _Reader, rows: np.ndarray, spec: ModelSpec) -> None:
+    def _load(self, reader: ChipReader, rows: np.ndarray, spec: ModelSpec) -> None:
         shape = len(rows), spec.chip_size, spec.chip_size, len(spec.bands)
         self._quantised = torch.empty(shape, dtype=torch.int16, device=self.device)
         for start in range(0, len(rows), 32):
-            self._quantised[start : start + 32] = reader[unaugmented(rows[start : start + 32])]
+            self._quantised[start : start + 32] = torch.from_numpy(
+                reader(unaugmented(rows[start : start + 32]))
+            )
         places = torch.zeros(len(self._labels), dtype=torch.long)
         places[rows] = torch.arange(len(rows))
         self._places = places.to(self.device)
+
+    def _stream(self, plan: Sequence[np.ndarray]) -> Iterator[Tensor]:
+        def read(samples: np.ndarray) -> Tensor:
+            pool, reader = self._processes, self._reader
+            chips = torch.from_numpy(
+                pool.submit(reader, samples).result() if pool else reader(samples)
+            )
+            return chips.pin_memory() if self.device.type == "cuda" else chips
+
+        if not self._workers:
+            yield from map(read, plan)
+            return
+        with ThreadPoolExecutor(self._workers) as threads:
+            yield from map_ahead(threads, read, plan, 2 * self._workers)
 
     def __call__(self, plan: Sequence[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
         """Quantised chips and their labels on the device, for each array of samples in `plan`."""
@@ -90,8 +91,9 @@ class Batches:
             torch.from_numpy(np.concatenate(plan)).to(self.device).split([len(p) for p in plan])
         )
         if self.streams:
-            self._queue[:] = plan
-            arrived = (quantised.to(self.device, non_blocking=True) for quantised in self._loader)
+            arrived = (
+                quantised.to(self.device, non_blocking=True) for quantised in self._stream(plan)
+            )
             sources = (
                 (quantised, torch.arange(len(quantised), device=self.device))
                 for quantised in arrived
@@ -100,26 +102,6 @@ class Batches:
             sources = ((self._quantised, self._places[batch[:, 0]]) for batch in samples)
         for (quantised, places), batch in zip(sources, samples, strict=True):
             yield self._orientations.pick(quantised, places, batch[:, 1]), self._labels[batch[:, 0]]
-
-
-def _loader(
-    reader: _Reader, queue: list[np.ndarray], workers: int | None, device: torch.device
-) -> DataLoader[Tensor]:
-    if workers is None:  # on a CPU, workers take their cores from the network
-        workers = (
-            1
-            if device.type == "cpu"
-            else min(8, max(1, cores() // max(1, torch.cuda.device_count()) - 1))
-        )
-    return DataLoader(
-        reader,
-        batch_size=None,
-        sampler=queue,  # refilled for each epoch, while the workers live on
-        num_workers=workers,
-        persistent_workers=workers > 0,
-        pin_memory=device.type == "cuda",
-        generator=torch.Generator(),
-    )
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from sentinel_cls.errors import StoreError
 from sentinel_cls.model.files import read_tensors, write_tensors
+from sentinel_cls.model.spec import METADATA_KEY, ModelSpec
 from sentinel_cls.runtime.files import check_format
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Checkpoint:
     best: dict[str, Tensor]  # empty where they are `weights`
     optimizer: dict[int, dict[str, Tensor]]
     scaler: dict[str, Any]
+    spec: ModelSpec | None = None  # format 1 has none
 
     def save(self, path: Path) -> None:
         tensors = {f"weights/{name}": tensor for name, tensor in self.weights.items()}
@@ -43,7 +45,8 @@ class Checkpoint:
         for index, state in self.optimizer.items():
             tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in state.items()}
         facts = {"format": FORMAT, "progress": asdict(self.progress), "scaler": self.scaler}
-        write_tensors(path, tensors, {"checkpoint": json.dumps(facts)})
+        spec = self.spec.to_metadata() if self.spec else {}
+        write_tensors(path, tensors, spec | {"checkpoint": json.dumps(facts)})
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -52,6 +55,8 @@ class Checkpoint:
             facts = json.loads(metadata["checkpoint"])
             check_format(facts["format"], FORMAT, path)
             loaded = cls(Progress(**facts["progress"]), {}, {}, {}, facts["scaler"])
+            if METADATA_KEY in metadata:
+                loaded.spec = ModelSpec.from_metadata(metadata, path)
         except (ValueError, KeyError, TypeError) as error:
             raise StoreError(
                 f"The checkpoint {path} is damaged ({error}). Delete it to train from the start."

@@ -49,17 +49,23 @@ class DistributedContext:
             raise box[0]
         return box[0]
 
-    def wrap(self, module: nn.Module, device: torch.device) -> nn.Module:
+    def average_statistics(self, module: nn.Module) -> None:
+        """Give every process the same running statistics of BatchNorm, and so the same model."""
+        for name, buffer in module.named_buffers() if self.size > 1 else ():
+            if "running_" in name:
+                self.sum(buffer).div_(self.size)
+
+    def wrap(self, module: nn.Module, device: torch.device, share_statistics: bool) -> nn.Module:
         if self.size == 1:
             return module
-        # Statistics over the whole batch, so that the model does not depend on the process count.
-        if device.type == "cuda":
+        # Sharing waits for the other processes in every layer, so it is for small batches only.
+        if share_statistics and device.type == "cuda":
             module = nn.SyncBatchNorm.convert_sync_batchnorm(module)
-        else:
+        elif share_statistics:
             for layer in module.modules():
                 if type(layer) is nn.BatchNorm2d:
                     layer.__class__ = _SharedBatchNorm
-        # Shared statistics are equal already. Newer torch has a new name for not copying them.
+        # Statistics are averaged after each epoch. Newer torch has a new name for not copying them.
         newer = "forward_sync_buffers" in signature(DistributedDataParallel).parameters
         no_copies: dict[str, Any] = {
             "forward_sync_buffers" if newer else "broadcast_buffers": False
@@ -78,8 +84,13 @@ def join(device: torch.device) -> Iterator[DistributedContext]:
     )
     try:
         yield DistributedContext(dist.get_rank(), dist.get_world_size())
-    finally:
-        dist.destroy_process_group()
+    except BaseException:
+        if device.type == "cuda":  # destroying the group would wait for the others, for ever
+            dist.distributed_c10d._abort_process_group()
+        else:
+            dist.destroy_process_group()
+        raise
+    dist.destroy_process_group()
 
 
 class _SumOverProcesses(torch.autograd.Function):

@@ -1,10 +1,13 @@
 """The one training loop: for fine-tuning, and for distillation after pruning."""
 
+import copy
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,6 +19,7 @@ from sentinel_cls.dataset.cache import Cache
 from sentinel_cls.errors import ConfigError, TrainingError
 from sentinel_cls.metrics.decision import calibrated_loss
 from sentinel_cls.metrics.ranking import average_precision
+from sentinel_cls.model.backbone import State
 from sentinel_cls.model.network import Network
 from sentinel_cls.model.spec import ModelSpec
 from sentinel_cls.runtime import console
@@ -55,12 +59,35 @@ class Trainer:
         self.sampler = Sampler(
             rows, self.cache.labels[rows], self.recipe.batch_size, settings.seed, settings.balance
         )
-        self.batches = Batches(self.cache, self.spec, settings, self.hardware)
         self.step = Step(
             self.network, settings, self.recipe, self.hardware, self.context, self.teacher
         )
         self.progress = Progress()
         self.best: dict[str, Tensor] = {}
+
+    @classmethod
+    def of(cls, spec: ModelSpec, state: State, cache: Cache, *others: Any) -> Self:
+        """With a network of its own, that starts from `state`."""
+        return cls(Network(spec, copy.deepcopy(state)), cache, spec, *others)
+
+    def resuming(self, checkpoint: Path, recipe: Recipe) -> Self:
+        """The trainer that goes on from `checkpoint`, if there is one, and writes to it.
+
+        It has the run's own network and `recipe`: defaults vary with the device and the release.
+        """
+        saved = self.context.from_main(lambda: checkpoint.exists() and Checkpoint.load(checkpoint))
+        if not saved:
+            self.checkpoint = checkpoint
+            return self
+        spec = saved.spec or self.spec.model_copy(update={"stem": None, "branch_stage": None})
+        network = Network(spec, copy.deepcopy(saved.weights))
+        trainer = replace(self, network=network, spec=spec, recipe=recipe, checkpoint=checkpoint)
+        trainer.progress, trainer.best = saved.progress, saved.best or saved.weights
+        optimizer = trainer.step.optimizer
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": saved.optimizer})
+        if saved.scaler:
+            trainer.step.scaler.load_state_dict(saved.scaler)
+        return trainer
 
     def __str__(self) -> str:
         processes = f" x {self.context.size}" if self.context.size > 1 else ""
@@ -79,8 +106,14 @@ class Trainer:
             "train.device": self.hardware.device.type,
             "train.precision": self.hardware.precision,
             "train.processes": self.context.size,
+            "model.stages": max(stage for stage, _ in self.network.backbone.blocks()),
             "train.stream": self.batches.streams,
+            "train.cuda_graphs": self.step.uses_graph,
         }
+
+    @cached_property
+    def batches(self) -> Batches:
+        return Batches(self.cache, self.spec, self.settings, self.hardware)
 
     def fit(self, report: Callable[[dict[str, float], int, int], None]) -> Progress:
         """Train to the end, and leave the network with the weights of its best epoch."""
@@ -92,8 +125,8 @@ class Trainer:
             metrics |= self._keep_if_best(logits)
             report(metrics, progress.epoch, epochs)
             if progress.epoch < epochs:
-                self._save()
-        self.network.backbone.load_state_dict(self.best)
+                self.save()
+        self.network.load_tensors(self.best)
         self.network.eval()
         return progress
 
@@ -110,7 +143,7 @@ class Trainer:
                 if progress.step % _LOOK_EVERY == 0:
                     self._require_finite(self.context.sum(total.clone()).item())
                     if time.perf_counter() - saved > _SAVE_EVERY:
-                        self._save()
+                        self.save()
                         saved = time.perf_counter()
         chips = max(1, steps - done) * self.recipe.batch_size
         mean_loss = self._require_finite(self.context.sum(total).item() / chips)
@@ -141,8 +174,10 @@ class Trainer:
     def validate(self) -> np.ndarray:
         """The logit of every validation chip, each scored once by one process."""
         model = self.step.model.eval()
+        self.context.average_statistics(model)
         rows = self.cache.indices("val")
-        size = max(2, self.recipe.batch_size // self.settings.accumulate)
+        # No activations are kept, so twice a pass fits.
+        size = 2 * max(1, self.recipe.batch_size // self.settings.accumulate // self.context.size)
         starts = range(0, len(rows), size)[self.context.rank :: self.context.size]
         plan = [unaugmented(rows[start : start + size]) for start in starts]
         logits = torch.zeros(len(rows), device=self.hardware.device)
@@ -158,19 +193,20 @@ class Trainer:
         progress, labels = self.progress, self.cache.labels[self.cache.indices("val")]
         # By loss: on a few hundred chips, AP jumps with one chip, or is 1.0 in every epoch.
         loss = calibrated_loss(labels, logits)
-        if progress.best_loss is None or loss < progress.best_loss:
+        # An epoch at the smaller size is another model, so the first at full size replaces it.
+        is_first = progress.best_loss is None or progress.epoch == self.recipe.early_epochs + 1
+        if is_first or loss < (progress.best_loss or 0):
             progress.best_epoch, progress.best_loss = progress.epoch, loss
             progress.val_logits = logits.tolist()
-            self.best = {
-                k: v.detach().clone() for k, v in self.network.backbone.state_dict().items()
-            }
+            self.best = {k: v.detach().clone() for k, v in self.network.tensors().items()}
         else:
             progress.plateaus += 1
         return {"val_loss": loss, "val_average_precision": average_precision(labels, logits)}
 
     def _out_of_patience(self) -> bool:
         waited = self.progress.epoch - self.progress.best_epoch
-        return self.settings.patience is not None and waited >= self.settings.patience
+        at_full_size = self.progress.epoch > self.recipe.early_epochs
+        return at_full_size and waited >= (self.settings.patience or math.inf)
 
     def _require_finite(self, value: float) -> float:
         if not math.isfinite(value):
@@ -183,20 +219,13 @@ class Trainer:
             )
         return value
 
-    def _save(self) -> None:
+    def save(self) -> None:
         if self.checkpoint and self.context.is_main:
-            progress, weights = self.progress, self.network.backbone.state_dict()
+            progress, weights = self.progress, self.network.tensors()
             is_best = progress.step == progress.best_epoch * self.sampler.steps
             moments = self.step.optimizer.state_dict()["state"]
             best = {} if is_best else self.best
-            state = Checkpoint(progress, weights, best, moments, self.step.scaler.state_dict())
+            state = Checkpoint(
+                progress, weights, best, moments, self.step.scaler.state_dict(), self.spec
+            )
             state.save(self.checkpoint)
-
-    def restore(self, saved: Checkpoint) -> None:
-        self.progress, self.best = saved.progress, saved.best or saved.weights
-        self.network.backbone.load_state_dict(saved.weights)
-        self.step.optimizer.load_state_dict(
-            self.step.optimizer.state_dict() | {"state": saved.optimizer}
-        )
-        if saved.scaler:
-            self.step.scaler.load_state_dict(saved.scaler)

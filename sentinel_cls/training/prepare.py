@@ -1,65 +1,103 @@
 """From a config and a cache to a network and a recipe."""
 
 import copy
+import math
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sentinel_cls.bands import spectral
+from sentinel_cls.bands import CIRRUS, spectral
 from sentinel_cls.config.sections import Config
 from sentinel_cls.dataset.cache import Cache
 from sentinel_cls.errors import ConfigError
+from sentinel_cls.imagery import pixels
 from sentinel_cls.model import weights
-from sentinel_cls.model.backbone import State, with_bands, with_head, zero_last_stage
-from sentinel_cls.model.network import Network
-from sentinel_cls.model.spec import ModelSpec
+from sentinel_cls.model.backbone import (
+    State,
+    shortened,
+    stage_count,
+    with_bands,
+    with_head,
+)
+from sentinel_cls.model.network import Network, with_branch
+from sentinel_cls.model.spec import ModelSpec, Stem
 from sentinel_cls.runtime.devices import Hardware
 from sentinel_cls.training import recipe
+from sentinel_cls.training.model import TrainingModel
 from sentinel_cls.training.recipe import Recipe
-from sentinel_cls.training.step import TrainingModel
 
 # Cirrus hardly varies on clear days, and standardising it would make its noise a feature.
 _SMALLEST_STD = 0.01
 # Gradients, workspaces and fragmentation come on top of the activations that are kept.
 _HEADROOM = 3
+_WHITENING_CHIPS = 500
 
 
 def prepare(
     config: Config, cache: Cache, hardware: Hardware, processes: int
 ) -> tuple[ModelSpec, State, Recipe]:
-    torch.manual_seed(config.train.seed)
-    pretrained = weights.load_weights(config.model.weights)
+    torch.default_generator.manual_seed(config.train.seed)
+    settings, device_type = config.train, hardware.device.type
+    pretrained = weights.load_weights(config.model)
     spec = _describe(config, cache, hardware, pretrained.name)
-    state = with_head(
-        with_bands(pretrained.state, pretrained.bands, spec.bands), config.model.stages
+    is_random = pretrained.name == weights.RANDOM
+    stages, blocks = recipe.depth(spec.chip_size, not is_random)
+    if config.model.stages or (settings.freeze or 0) > stages:
+        stages, blocks = config.model.stages or 4, None
+    stages = min(stages, stage_count(pretrained.state))
+    # The first stage sees edges and textures, and retraining it costs time and accuracy.
+    freeze = (
+        (0 if is_random else min(1, stages - 1)) if settings.freeze is None else settings.freeze
     )
-    settings, chips = config.train, len(cache.indices("train"))
-    if pretrained.from_photos and spec.chip_size < recipe.SMALL_CHIP and settings.freeze != 4:
-        state = zero_last_stage(state)
-    if (settings.freeze or 0) > config.model.stages:
-        raise ConfigError(f"train.freeze cannot be more than model.stages, {config.model.stages}.")
+    if freeze > stages:
+        raise ConfigError(f"train.freeze cannot be more than model.stages, {stages}.")
+    # Cirrus is all but zero, which is what a missing band counts as.
+    train_stem = is_random or not freeze or not set(pretrained.bands) <= {*spec.bands, CIRRUS}
+    spec, state = _fit_to_bands(spec, cache, pretrained, None if train_stem else freeze)
+    state = with_head(shortened(state, stages, blocks))
+    chips, passes = len(cache.indices("train")), processes * settings.accumulate
+    with_batch = partial(
+        recipe.make_recipe,
+        config,
+        spec,
+        chips=chips,
+        freeze=freeze,
+        train_stem=train_stem,
+        device_type=device_type,
+    )
+    size = settings.batch_size or max(
+        recipe.default_batch_size(chips, device_type, processes), 2 * passes
+    )
+    if size == "max":
+        network, recompute = Network(spec, state), settings.checkpoint_activations
+        fitting = chips_that_fit(network, spec, with_batch(batch_size=2), hardware, recompute)
+        # However much fits, an epoch needs a few steps to learn anything.
+        size = min(passes * fitting, max(chips // 8, 2 * passes))
+    return spec, state, with_batch(batch_size=size)
 
-    def with_batch(size: int) -> Recipe:
-        return recipe.make_recipe(
-            settings,
-            chips=chips,
-            batch_size=size,
-            stages=config.model.stages,
-            device_type=hardware.device.type,
-            pretrained=pretrained.name != weights.RANDOM,
-            stem_fits=pretrained.from_photos and set(pretrained.bands) <= set(spec.bands),
-            new_bands=tuple(i for i, band in enumerate(spec.bands) if band not in pretrained.bands),
-        )
 
-    passes = processes * settings.accumulate
-    if settings.batch_size != "max":
-        size = settings.batch_size or max(recipe.default_batch_size(chips), 2 * passes)
-        return spec, state, with_batch(size)
-    network, save_memory = Network(spec, state), settings.checkpoint_activations
-    fitting = passes * chips_that_fit(network, spec, with_batch(2), hardware, save_memory)
-    # However much fits, an epoch needs a few steps to learn anything.
-    return spec, state, with_batch(min(fitting, max(chips // 8, 2 * passes)))
+def _fit_to_bands(
+    spec: ModelSpec, cache: Cache, pretrained: weights.Pretrained, frozen: int | None
+) -> tuple[ModelSpec, State]:
+    """A stem that learns takes every band. One that is frozen, with this many stages, takes its
+    own, and the others come in through a branch after those stages."""
+    bands = tuple(b for b in spec.bands if b in pretrained.bands) if frozen else spec.bands
+    state = with_bands(pretrained.state, pretrained.bands, bands)
+    own = {band: pair for band, *pair in zip(spec.bands, spec.mean, spec.std, strict=True)}
+    mean, std = zip(*((pretrained.scaling or {}).get(b, own[b]) for b in bands), strict=True)
+    if bands != spec.bands or pretrained.scaling:
+        spec = spec.model_copy(update={"stem": Stem(bands=bands, mean=mean, std=std)})
+    if frozen and bands != spec.bands:
+        rows = np.random.default_rng(0).permutation(cache.indices("train"))[:_WHITENING_CHIPS]
+        step = math.ceil(spec.chip_size / 8)
+        chips = cache.quantised[np.sort(rows), :, ::step, ::step][:, cache.band_indices(spec.bands)]
+        values = np.moveaxis(pixels.dequantise(chips), 1, -1).reshape(-1, len(spec.bands))
+        values = np.where(np.isnan(values), np.array(spec.mean, np.float32), values)
+        state = with_branch(state, frozen, torch.from_numpy(values))
+        spec = spec.model_copy(update={"branch_stage": frozen})
+    return spec, state
 
 
 def _describe(config: Config, cache: Cache, hardware: Hardware, weights_name: str) -> ModelSpec:

@@ -4,14 +4,16 @@ import math
 
 from pydantic import BaseModel
 
-from sentinel_cls.config.sections import TrainConfig
+from sentinel_cls.config.sections import Config
+from sentinel_cls.model.spec import ModelSpec
 from sentinel_cls.runtime.files import stored_as
 
 # Chips are enlarged up to here. ImageNet's filters expect objects of many pixels, and the
-# network shrinks its input 32 times.
+# network shrinks its input 16 or 32 times.
 SMALL_CHIP = 128
 _LARGEST_ON_CPU = 192
 _STEPS_WANTED = 300
+_EARLY_SHARE, _EARLY_SIZE = 0.6, 2 / 3  # of the epochs on a CPU, and of the input size in those
 
 
 class Recipe(BaseModel, frozen=True, **stored_as(enable_epoch="wake_epoch")):
@@ -22,10 +24,13 @@ class Recipe(BaseModel, frozen=True, **stored_as(enable_epoch="wake_epoch")):
     batch_size: int
     freeze: int
     train_stem: bool
-    # Where the stem is frozen, the filters of these bands still learn: it never saw them.
-    new_bands: tuple[int, ...]
     # Zero-initialised blocks are skipped, at no loss, until this epoch (from 0).
     enable_epoch: int
+    # Progressive resizing: the first epochs run at a smaller input size.
+    early_epochs: int = 0
+    early_size: int | None = None
+    # Only in runs of format 1: bands whose filters learn in an otherwise frozen stem.
+    new_bands: tuple[int, ...] = ()
 
 
 def input_size(chip_size: int, device_type: str) -> int:
@@ -34,39 +39,46 @@ def input_size(chip_size: int, device_type: str) -> int:
     return min(chip_size, _LARGEST_ON_CPU) if device_type == "cpu" else chip_size
 
 
-def default_batch_size(chips: int) -> int:
-    """A small set needs its few chips cut into many steps."""
-    return 16 if chips <= 3_000 else 32 if chips <= 10_000 else 64 if chips <= 30_000 else 128
+def depth(chip_size: int, pretrained: bool) -> tuple[int, int | None]:
+    """The stages to keep, and the blocks of the last. Deeper ones would see the whole of a small
+    chip in every cell, and their pretrained features are dog breeds and car parts."""
+    if chip_size >= SMALL_CHIP or not pretrained:
+        return 4, None
+    return (2, None) if chip_size <= 32 else (3, 2)
+
+
+def default_batch_size(chips: int, device_type: str = "cpu", processes: int = 1) -> int:
+    """A small set needs its few chips cut into many steps. A GPU takes 64 almost as fast as 16."""
+    size = 16 if chips <= 3_000 else 32 if chips <= 10_000 else 64 if chips <= 30_000 else 128
+    if device_type == "cuda" and chips > 3_000:
+        size *= 2
+    return max(size, min(size * processes, chips // 8))
 
 
 def make_recipe(
-    settings: TrainConfig,
+    config: Config,
+    spec: ModelSpec,
     *,
     chips: int,
     batch_size: int,
-    stages: int,
+    freeze: int,
+    train_stem: bool,
     device_type: str,
-    pretrained: bool,
-    stem_fits: bool,
-    new_bands: tuple[int, ...],
 ) -> Recipe:
+    settings, pretrained = config.train, config.model.weights != "random"
     batch_size = min(batch_size, chips)
-    steps = math.ceil(chips / batch_size)
-    on_cpu = device_type == "cpu"
+    steps, on_cpu = math.ceil(chips / batch_size), device_type == "cpu"
     epochs = min(max(round(_STEPS_WANTED / steps), 3 if on_cpu else 8), 12)
     epochs = settings.epochs or epochs * (1 if pretrained else 4)
-    freeze = settings.freeze
-    if freeze is None:
-        # The first stage sees edges and textures, and retraining it costs time and accuracy.
-        freeze = min(1, stages - 1) if pretrained else 0
+    # On a GPU a second size would cost more in cudnn's search than it saves.
+    progressive = on_cpu and not config.model.input_size and spec.input_size > 64
     return Recipe(
         epochs=epochs,
         lr=settings.lr or (3e-3 if settings.optimizer == "adamw" else 3e-2),
         batch_size=batch_size,
         freeze=freeze,
-        train_stem=freeze == 0 or not stem_fits,
-        new_bands=new_bands,
-        enable_epoch=min(epochs - epochs // 3, math.ceil(2 * _STEPS_WANTED / steps))
-        if pretrained
-        else 0,
+        train_stem=train_stem,
+        enable_epoch=math.ceil(2 * _STEPS_WANTED / steps) if pretrained else 0,
+        early_epochs=min(round(_EARLY_SHARE * epochs), epochs - 1) if progressive else 0,
+        early_size=16 * round(_EARLY_SIZE * spec.input_size / 16) if progressive else None,
     )

@@ -1,22 +1,22 @@
 """One optimiser step, from a batch to new weights, and the learning rate's schedule."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.checkpoint import checkpoint
 
 from sentinel_cls.config.sections import TrainConfig
-from sentinel_cls.model.backbone import Backbone, fused
+from sentinel_cls.errors import ConfigError
 from sentinel_cls.model.network import Network
 from sentinel_cls.runtime.devices import Hardware
 from sentinel_cls.training.distributed import DistributedContext
+from sentinel_cls.training.model import TrainingModel
 from sentinel_cls.training.recipe import Recipe
 
 _SMOOTHING = 0.1  # keeps a few wrong labels from dominating the gradient
@@ -25,6 +25,8 @@ _HEAD_FACTOR = 3.0  # the head starts from zero, and has the furthest to go
 # Neighbouring bands and pixels move together, so a full step would drown the pretrained filters.
 _NEW_BAND_FACTOR = 0.1
 _WARM_UP = 0.25
+_STEPS_BEFORE_CAPTURE = 3
+_FEW_FOR_BATCHNORM = 8  # chips in a pass. With no more, processes share their statistics
 
 
 @dataclass
@@ -39,25 +41,36 @@ class Step:
     teacher: Callable[[Tensor], Tensor] | None = None
 
     def __post_init__(self) -> None:
-        self.optimizer = _optimizer(self.network.backbone, self.settings, self.recipe)
+        self.uses_graph = _can_use_graph(self.settings, self.hardware, self.context)
+        self.optimizer = _optimizer(self.network, self.settings, self.recipe, self.uses_graph)
         self.scaler = self.hardware.scaler()
-        self._all_blocks: bool | None = None
+        self._phase: tuple[bool, int | None] | None = None
 
     def begin_epoch(self, epoch: int) -> None:
-        all_blocks = epoch >= self.recipe.enable_epoch
-        if all_blocks != self._all_blocks:
-            self._all_blocks = all_blocks
-            recompute = self.settings.checkpoint_activations
-            self.model = TrainingModel(self.network, self.recipe, all_blocks, recompute)
-            self._wrapped = self.context.wrap(self.model, self.hardware.device)
-            if self.settings.compile:
+        recipe, settings = self.recipe, self.settings
+        all_blocks = epoch >= recipe.enable_epoch
+        size = recipe.early_size if epoch < recipe.early_epochs else None
+        if (all_blocks, size) != self._phase:
+            self._phase, recompute = (all_blocks, size), settings.checkpoint_activations
+            self.model = TrainingModel(self.network, recipe, all_blocks, recompute, size)
+            few = recipe.batch_size <= _FEW_FOR_BATCHNORM * self.context.size * settings.accumulate
+            self._wrapped = self.context.wrap(self.model, self.hardware.device, few)
+            if settings.compile:
                 self._wrapped.compile()
+            self._run = Replay(self._learn) if self.uses_graph else self._learn
         self._wrapped.train()
 
     def __call__(self, chips: Tensor, labels: Tensor, learning_rate: float) -> Tensor:
         """Learn from this process's part of a batch. Returns its summed loss, on the device."""
         for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate * group["factor"]
+            if self.uses_graph:
+                group["lr"].fill_(learning_rate * group["factor"])
+            else:
+                group["lr"] = learning_rate * group["factor"]
+        return self._run(chips, labels)
+
+    def _learn(self, chips: Tensor, labels: Tensor) -> Tensor:
+        """Reads nothing back from the device, and no number from Python: a graph may replay it."""
         loss = self._backward(chips, labels)
         if self.settings.clip:
             self.scaler.unscale_(self.optimizer)
@@ -87,22 +100,73 @@ class Step:
         return total
 
 
-def _optimizer(backbone: Backbone, settings: TrainConfig, recipe: Recipe) -> torch.optim.Optimizer:
+class Replay:
+    """Runs a step from a CUDA graph: launching its kernels one by one takes longer than they do.
+
+    The first calls are ordinary steps, in which cudnn searches and the optimiser makes its state.
+    """
+
+    def __init__(self, step: Callable[[Tensor, Tensor], Tensor]) -> None:
+        self._step, self._calls, self._stream = step, 0, torch.cuda.Stream()
+
+    def __call__(self, chips: Tensor, labels: Tensor) -> Tensor:
+        self._calls += 1
+        if self._calls <= _STEPS_BEFORE_CAPTURE:
+            self._stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self._stream):
+                loss = self._step(chips, labels)
+            torch.cuda.current_stream().wait_stream(self._stream)
+            return loss
+        if self._calls == _STEPS_BEFORE_CAPTURE + 1:
+            self._inputs, self._graph = (chips.clone(), labels.clone()), torch.cuda.CUDAGraph()
+            # Thread-local, so that a loader thread may pin memory meanwhile.
+            with torch.cuda.graph(
+                self._graph, stream=self._stream, capture_error_mode="thread_local"
+            ):
+                self._loss = self._step(*self._inputs)
+        self._inputs[0].copy_(chips)
+        self._inputs[1].copy_(labels)
+        self._graph.replay()
+        return self._loss.clone()
+
+
+def _can_use_graph(settings: TrainConfig, hardware: Hardware, context: DistributedContext) -> bool:
+    obstacles = {
+        "a device other than CUDA": hardware.device.type != "cuda",
+        "several processes": context.size > 1,
+        "train.compile": settings.compile,
+        "train.checkpoint_activations": settings.checkpoint_activations,
+    }
+    found = [name for name, present in obstacles.items() if present]
+    if settings.cuda_graphs and found:
+        raise ConfigError(f"train.cuda_graphs does not work with {found[0]}. Leave it unset.")
+    return settings.cuda_graphs is not False and not found
+
+
+def _optimizer(
+    network: Network, settings: TrainConfig, recipe: Recipe, capturable: bool
+) -> torch.optim.Optimizer:
     """Over all parameters, in an order that checkpoints rely on. Frozen ones get no gradient."""
     decay = settings.weight_decay / (100 if settings.optimizer == "sgd" else 1)
-    head, stem = set(backbone.head_layer.parameters()), backbone.stem_layer[0].weight
+    head, stem = (
+        [layer.parameters() for layer in network.backbone.head_layers],
+        network.backbone.stem_layer[0].weight,
+    )
+    in_head = set(chain(*head))
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-    for parameter in backbone.parameters():
-        key = _HEAD_FACTOR if parameter in head else 1.0, decay if parameter.ndim > 1 else 0.0
+    for parameter in network.parameters():
+        key = _HEAD_FACTOR if parameter in in_head else 1.0, decay if parameter.ndim > 1 else 0.0
         if parameter is stem and not recipe.train_stem:
             key = _NEW_BAND_FACTOR, 0.0  # decay would reach the frozen filters too
         groups.setdefault(key, []).append(parameter)
     listed = [{"params": ps, "factor": f, "weight_decay": d} for (f, d), ps in groups.items()]
-    if settings.optimizer == "adamw":
-        return torch.optim.AdamW(listed, betas=(0.8, 0.99), fused=True)  # low betas, for short runs
+    if capturable:  # a graph would keep a Python number as it was at the capture
+        listed = [group | {"lr": stem.new_zeros(())} for group in listed]
+    if settings.optimizer == "adamw":  # with low betas, for short runs
+        return torch.optim.AdamW(listed, betas=(0.8, 0.99), fused=True, capturable=capturable)
     sgd = torch.optim.SGD(listed, momentum=0.9, nesterov=True, fused=True)
     # Fused SGD makes its buffers only in the first step, and some blocks join later.
-    for parameter in backbone.parameters():
+    for parameter in network.parameters():
         sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     return sgd
 
@@ -120,75 +184,3 @@ def lr_factor(schedule: str, step: int, steps: int, plateaus: int) -> float:
     }[schedule]
     # Adam's first steps are full-sized whatever the gradient, and would wreck pretrained weights.
     return decay * min((step + 1) / min(20, 0.1 * steps), 1)
-
-
-class TrainingModel(nn.Module):
-    """The network with fewer FLOPs: frozen layers are fused, and zero-initialised blocks skipped
-    unless `all_blocks`. It shares the layers that learn with `network`."""
-
-    def __init__(
-        self, network: Network, recipe: Recipe, all_blocks: bool, recompute: bool = False
-    ) -> None:
-        super().__init__()
-        backbone, layer = network.backbone, network.backbone.stem_layer
-        if recipe.train_stem:
-            self.stem = backbone.stem()
-        elif recipe.new_bands:
-            self.stem = backbone.stem(_NewBandStem(*layer, recipe.new_bands))
-        else:
-            self.stem = backbone.stem(fused(*layer))
-        self.blocks = nn.ModuleList()
-        for stage, block in backbone.blocks():
-            if stage <= recipe.freeze:
-                self.blocks.append(block.frozen())
-            else:
-                skipped = block.is_zero_initialised and not all_blocks
-                self.blocks.append(block.shortcut() if skipped else block)
-        self.preprocess, self.recompute = network.preprocess, recompute
-        self.head, self.head_layer = backbone.head, backbone.head_layer  # DDP must find its weights
-
-    def forward(self, chips: Tensor) -> Tensor:
-        x = self.stem(self.preprocess(chips))
-        for block in self.blocks:
-            x = _recomputed(block, x) if self.recompute and self.training else block(x)
-        return self.head(x)
-
-
-class _NewBandStem(nn.Module):
-    """The frozen stem, but for the filters of bands that it was not trained on."""
-
-    def __init__(self, convolution: nn.Conv2d, norm: nn.BatchNorm2d, new: tuple[int, ...]) -> None:
-        super().__init__()
-        assert norm.running_mean is not None and norm.running_var is not None
-        self.weight = convolution.weight
-        gain = (norm.weight * (norm.running_var + norm.eps).rsqrt()).detach()
-        self.gain, self.bias = gain.view(-1, 1, 1, 1), norm.bias.detach() - norm.running_mean * gain
-        self.learns = torch.zeros(
-            convolution.in_channels, 1, 1, dtype=torch.bool, device=gain.device
-        )
-        self.learns[list(new)] = True
-
-    def forward(self, x: Tensor) -> Tensor:
-        weight = torch.where(self.learns, self.weight, self.weight.detach())
-        return functional.conv2d(x, weight * self.gain, self.bias, stride=2, padding=3)
-
-
-def _recomputed(block: nn.Module, x: Tensor) -> Tensor:
-    return checkpoint(
-        block, x, use_reentrant=False, context_fn=lambda: (nullcontext(), _statistics_held(block))
-    )
-
-
-@contextmanager
-def _statistics_held(block: nn.Module) -> Iterator[None]:
-    """The second pass over a batch must not count in BatchNorm's running statistics."""
-    norms = [m for m in block.modules() if isinstance(m, nn.BatchNorm2d | nn.SyncBatchNorm)]
-    before = [(norm.momentum, norm.num_batches_tracked) for norm in norms]
-    for norm, (_, count) in zip(norms, before, strict=True):
-        assert count is not None
-        norm.momentum, norm.num_batches_tracked = 0.0, count.clone()
-    try:
-        yield
-    finally:
-        for norm, (momentum, count) in zip(norms, before, strict=True):
-            norm.momentum, norm.num_batches_tracked = momentum, count

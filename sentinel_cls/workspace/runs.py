@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from pydantic import BaseModel
 
+from sentinel_cls.config.sections import Config
+from sentinel_cls.dataset.cache import Cache
 from sentinel_cls.errors import StoreError
-from sentinel_cls.runtime.files import output_folder, parse_stored, write_json
+from sentinel_cls.runtime.files import output_folder, parse_stored, read_csv, write_csv, write_json
 
 FORMAT = 1
 RECORD = "run.json"
@@ -71,6 +74,33 @@ class Run:
     @property
     def checkpoint(self) -> Path:
         return self.folder / "checkpoint.safetensors"
+
+    def member_checkpoint(self, member: int) -> Path:
+        """Each member of an ensemble, from 0, has its own."""
+        return self.checkpoint.with_stem(f"checkpoint-{member}") if member else self.checkpoint
+
+    def device(self, config: Config) -> str:
+        """The device given now, else the CPU if the run asked for it: it may be elsewhere today."""
+        on_cpu = self.record.settings.get("train.device") == "cpu"
+        return config.train.given().get("device", "cpu" if on_cpu else "auto")
+
+    def write_out_of_fold(
+        self, cache: Cache, rows: np.ndarray, probabilities: np.ndarray, folds: np.ndarray
+    ) -> None:
+        known = ("path", "window", "digest", "label")
+        columns = [*(cache.column(name)[rows] for name in known), probabilities.tolist(), folds]
+        write_csv(self.out_of_fold, (*known, "probability", "fold"), zip(*columns, strict=True))
+
+    def read_out_of_fold(self, cache: Cache) -> np.ndarray | None:
+        """Each chip's probability from a model that did not learn from it, or NaN."""
+        if not self.out_of_fold.exists():
+            return None
+        table, probabilities = read_csv(self.out_of_fold), np.full(len(cache.rows), np.nan)
+        rows = cache.find(table)
+        probabilities[rows[rows >= 0]] = np.array([r["probability"] for r in table], float)[
+            rows >= 0
+        ]
+        return probabilities
 
     @property
     def exports(self) -> Path:

@@ -20,7 +20,7 @@ from sentinel_cls.compression import comparison, graphs, pruning
 from sentinel_cls.compression.comparison import Judge
 from sentinel_cls.compression.pruning import prune_inner_channels
 from sentinel_cls.model.backbone import Block
-from sentinel_cls.model.files import load_model, save_model
+from sentinel_cls.model.model import Model, load_model, save_model
 from sentinel_cls.workspace.workspace import Workspace
 from tests import make
 
@@ -68,7 +68,7 @@ def test_int8_is_static_and_cannot_saturate(finished):
 
 def test_int8_keeps_the_faint_filters_of_a_band(finished):
     network, spec = load_model(finished.train.model)
-    filters = network.backbone.conv1.weight.data
+    filters = network.networks[0].backbone.conv1.weight.data
     filters[:, -1] = filters.abs().amax((1, 2, 3)).view(-1, 1, 1) / 200  # a third of a step
     graph = graphs.quantise(graphs.trace(network, spec), spec, batch(8)).graph
     stored = map(numpy_helper.to_array, graph.initializer)
@@ -87,14 +87,14 @@ def test_channel_pruning_loses_nothing_where_channels_repeat_each_other():
 
 
 def test_pruning_removes_blocks_and_channels(finished):
-    network, _ = load_model(finished.train.model)
+    (network,) = load_model(finished.train.model)[0].networks
     chips = torch.from_numpy(batch(8))
     whole = pruning.count_macs(network, chips)
     for share in (0.3, 0.75):
         left = pruning.count_macs(pruning.prune(network, chips, share), chips) / whole
         assert 0.5 < left / (1 - share) < 1.25  # the stem is not pruned
     saved = finished.export.recommended.with_name("pruned.safetensors")
-    pruned, _ = load_model(saved)
+    (pruned,) = load_model(saved)[0].networks
     widths = {block.conv2.out_channels for _, block in pruned.backbone.blocks()}
     assert (
         len(list(pruned.backbone.blocks())) < 7
@@ -224,7 +224,11 @@ def test_the_gate_catches_pruning_that_loses_the_task(project, tmp_path):
     trained = project.train({"train.epochs": 10}).model
     network, spec = load_model(trained)
     chips = torch.from_numpy(cache.reflectance(cache.indices("train")[::4], spec.bands))
-    save_model(pruned := tmp_path / "pruned", pruning.prune(network, chips, 0.98), spec)
+    save_model(
+        pruned := tmp_path / "pruned",
+        Model([pruning.prune(network.networks[0], chips, 0.98)]),
+        spec,
+    )
     judge = Judge(cache, 0.01)
     before, after = (judge.measure("x", path, path, 1) for path in (trained, pruned))
     assert before.val_average_precision > 0.95 and not after.passed

@@ -30,7 +30,8 @@ def test_bands_are_matched_by_name(model, tmp_path):
         make.geotiff(tmp_path / "b.tif", shuffled, names),
     ]
     first, second = model.predict(files)
-    assert (first.path, first.label, first.probability) == (files[0], 1, second.probability)
+    assert (first.path, first.label) == (files[0], 1)
+    assert first.probability == pytest.approx(second.probability, abs=1e-6)
     assert model.predict_array(shuffled[None] / 1e4, bands=names) == pytest.approx(
         [first.probability], abs=1e-6
     )

@@ -1,23 +1,12 @@
-import pytest
-import torch
-from safetensors.torch import save_file
-from torchvision.models import resnet18
+from contextlib import ExitStack
 
-from sentinel_cls.model.network import Network
+import pytest
+
 from sentinel_cls.runtime.devices import set_up
 from sentinel_cls.training.loop import Trainer
 from sentinel_cls.training.prepare import prepare
 from sentinel_cls.workspace.workspace import Workspace
 from tests import make
-
-
-@pytest.fixture(scope="session")
-def photo_weights(tmp_path_factory):
-    """Stands in for ImageNet's ResNet18."""
-    torch.manual_seed(0)
-    path = tmp_path_factory.mktemp("weights") / "resnet18.safetensors"
-    save_file(resnet18().state_dict(), path)
-    return str(path)
 
 
 @pytest.fixture
@@ -29,11 +18,10 @@ def trainer(project):
             f"model.{k}": v for k, v in (model or {}).items()
         }
         config = project.config(make.TINY | settings)
-        cache, hardware = (
-            Workspace(config.workdir).caches.latest(config),
-            set_up(config.train.device, config.train.precision, config.train.deterministic),
-        )
+        cache, train = Workspace(config.workdir).caches.latest(config), config.train
+        hardware = stack.enter_context(set_up(train.device, train.precision, train.deterministic))
         spec, state, recipe = prepare(config, cache, hardware, 1)
-        return Trainer(Network(spec, state), cache, spec, config.train, recipe, hardware)
+        return Trainer.of(spec, state, cache, train, recipe, hardware)
 
-    return build
+    with ExitStack() as stack:
+        yield build

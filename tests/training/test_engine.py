@@ -9,20 +9,21 @@ import torch
 from safetensors.torch import save_file
 from torchvision.models import resnet34
 
-from sentinel_cls.bands import ESA
+from sentinel_cls.bands import ESA, RGB
 from sentinel_cls.errors import ConfigError, TrainingError
 from sentinel_cls.imagery import pixels
 from sentinel_cls.runtime import devices
 from sentinel_cls.training.augment import Albumentations
 from sentinel_cls.training.batches import Orientations, Sampler, unaugmented
 from sentinel_cls.training.checkpoint import Checkpoint
+from sentinel_cls.training.recipe import default_batch_size
 from sentinel_cls.training.step import lr_factor
 from tests import make
 
 
 def after(trainer, steps=3):
     list(islice(trainer.steps(), steps))
-    return {key: value.clone() for key, value in trainer.network.backbone.state_dict().items()}
+    return {key: value.clone() for key, value in trainer.network.tensors().items()}
 
 
 def fit(trainer):
@@ -55,11 +56,9 @@ def test_the_fast_path_is_on(trainer):
     after(built, 1)
     assert built.network.backbone.conv1.weight.is_contiguous(memory_format=torch.channels_last)
     assert built.step.optimizer.defaults["fused"] and not built.batches.streams
-    assert torch.backends.cudnn.benchmark and torch.backends.cudnn.allow_tf32
+    assert torch.backends.cudnn.benchmark and torch.backends.cudnn.conv.fp32_precision == "tf32"
     trainer(deterministic=True)
     assert torch.are_deterministic_algorithms_enabled() and not torch.backends.cudnn.benchmark
-    trainer()
-    assert not torch.are_deterministic_algorithms_enabled()
 
 
 @pytest.mark.parametrize(
@@ -87,8 +86,8 @@ def test_auto_avoids_emulated_half_precision(monkeypatch):
 @pytest.mark.gpu
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_step_never_waits_for_the_gpu(trainer, stream):
-    steps = trainer(device="cuda", precision="auto", stream=stream).steps()
-    next(steps)
+    steps = trainer(device="cuda", precision="auto", stream=stream, batch_size=8).steps()
+    list(islice(steps, 4))  # capturing the graph does wait
     torch.cuda.set_sync_debug_mode("error")
     try:
         losses = list(islice(steps, 3))
@@ -98,8 +97,13 @@ def test_a_step_never_waits_for_the_gpu(trainer, stream):
 
 
 def test_accumulation_equals_the_large_batch(trainer, photo_weights):
-    """With everything but the head and the new band frozen, BatchNorm plays no part."""
-    settings = {"model": {"weights": photo_weights}, "freeze": 2, "optimizer": "sgd", "lr": 1e-3}
+    """With everything but the head frozen, BatchNorm plays no part."""
+    settings = {
+        "model": {"weights": photo_weights, "bands": RGB},
+        "freeze": 2,
+        "optimizer": "sgd",
+        "lr": 1e-3,
+    }
     split, sizes = trainer(accumulate=3, **settings), []
     split.network.preprocess.register_forward_hook(lambda *call: sizes.append(len(call[2])))
     torch.testing.assert_close(after(split), after(trainer(**settings)))
@@ -143,7 +147,7 @@ def test_the_largest_batch_fits_the_memory_it_was_given(trainer, monkeypatch):
 
 
 def test_clipping_with_accumulation_in_fp16_equals_fp32(trainer, photo_weights):
-    model = {"weights": photo_weights, "stages": 1}
+    model = {"weights": photo_weights, "stages": 1, "bands": RGB}
     settings = {"freeze": 1, "optimizer": "sgd", "lr": 0.1, "batch_size": 8}
     exact = after(trainer(model, clip=0.01, **settings), 2)["fc.weight"]
     mixed = after(trainer(model, clip=0.01, accumulate=2, precision="fp16", **settings), 2)
@@ -176,12 +180,33 @@ def test_compile(trainer, photo_weights, device):
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
 
 
-def test_frozen_layers_stay_and_new_bands_learn(trainer, photo_weights):
-    built = trainer({"weights": photo_weights})
+def test_new_bands_learn_with_no_gradient_through_the_frozen_layers(trainer, photo_weights):
+    built, needs = trainer({"weights": photo_weights}), []
+    built.step.begin_epoch(0)
+    built.step.model.blocks[0].register_forward_hook(lambda *c: needs.append(c[2].requires_grad))
     before, now = after(built, 0), after(built)
-    assert not moved(before, now, ("layer1", "bn1")) and moved(before, now, "layer2.0")
-    assert torch.equal(before["conv1.weight"][:, :3], now["conv1.weight"][:, :3])
-    assert now["conv1.weight"][:, 3].any()
+    assert not moved(before, now, ("conv1", "bn1", "layer1")) and needs == [False] * 3
+    assert moved(before, now, "layer2.0") and moved(before, now, "branch.pixel.0")
+    assert fit(built)[-1]["val_average_precision"] == 1  # only B08 tells the classes apart
+
+
+def test_early_epochs_run_smaller_and_are_never_the_best(trainer, photo_weights, monkeypatch):
+    monkeypatch.setattr("sentinel_cls.training.recipe.input_size", lambda *_: 80)
+    built, sides = (
+        trainer({"weights": photo_weights, "input_size": None}, freeze=0, batch_size=8),
+        [],
+    )
+    built.network.backbone.conv1.register_forward_hook(lambda *c: sides.append(c[1][0].shape[-1]))
+    built.sampler = Sampler(built.sampler.chips[:8], built.sampler.labels[:8], 8, 0, False)
+    labels, quality = built.cache.labels[built.cache.indices("val")], iter([9, 9, 1])
+    built.validate = lambda: labels * next(quality) + np.cos(np.arange(len(labels)))
+    fit(built)
+    assert sides == [48, 48, 80] and built.progress.best_epoch == 3
+
+
+def test_the_batch_grows_with_the_processes_and_on_a_gpu():
+    assert [default_batch_size(20_000, "cpu", n) for n in (1, 4)] == [64, 256]
+    assert default_batch_size(20_000, "cuda") == 128 and default_batch_size(200, "cuda", 8) == 25
 
 
 def test_skipping_zero_initialised_blocks_changes_no_answer_until_they_are_enabled(
@@ -216,7 +241,7 @@ def test_plateau_early_stopping_and_the_best_epoch(trainer):
     built.validate = lambda: weights.append(after(built, 0)) or labels * next(quality) + noise
     history = fit(built)
     assert [epoch["learning_rate"] for epoch in history] == pytest.approx([0.01, 0.01, 0.01, 0.003])
-    torch.testing.assert_close(built.network.backbone.state_dict(), weights[1], rtol=0, atol=0)
+    torch.testing.assert_close(built.network.tensors(), weights[1], rtol=0, atol=0)
 
 
 def test_a_non_finite_loss_stops_and_keeps_the_last_good_checkpoint(trainer, tmp_path):

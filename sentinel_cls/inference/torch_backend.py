@@ -1,0 +1,74 @@
+"""Runs a safetensors model, on any device."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sentinel_cls.model.model import load_model
+from sentinel_cls.runtime.devices import (
+    Hardware,
+    cudnn,
+    explaining_out_of_memory,
+    fastest_precision,
+    keep_freed_memory,
+    pick_device,
+)
+
+_SCAN_PIXELS = 2**24  # of network input in one batch on a GPU: 4,096 chips of 64 px
+
+
+class TorchBackend:
+    """`model` is the model as it was saved, and `frozen` the faster form that scores."""
+
+    def __init__(self, path: Path, device: str) -> None:
+        model, self.spec = load_model(path)
+        self.device = pick_device(device)
+        self.on_gpu = self.device.type == "cuda"
+        self.model = model.to(self.device).requires_grad_(False)
+        self.frozen = self.model.frozen()
+        keep_freed_memory()
+
+    def __call__(self, chips: np.ndarray) -> np.ndarray:
+        # Full precision, so that every device and the exported file give the same answer.
+        with torch.inference_mode(), cudnn(benchmark=False, tf32=False), explaining_out_of_memory():
+            logits = self.frozen(torch.tensor(chips, device=self.device))
+        return self.spec.probability(logits.cpu().numpy())
+
+    def score_windows(
+        self, strip: np.ndarray, corners: np.ndarray, side: tuple[int, int]
+    ) -> np.ndarray:
+        """Probabilities for the windows at `corners` (n, 2) of a strip (bands, height, width).
+
+        For a GPU, which would starve on chips cut by the host: it gets the strip once, and scores
+        large batches in half precision.
+        """
+        spec, half = self.spec, Hardware(self.device, fastest_precision(self.device))
+        if half.precision == "bf16" and self.on_gpu:
+            half = Hardware(self.device, "fp16")  # three more bits, and no gradients to overflow
+        size = _SCAN_PIXELS // max(spec.input_size, *side) ** 2
+        size = max(1, min(size, half.free_memory() // (256 * max(spec.input_size, *side) ** 2)))
+        with torch.inference_mode(), cudnn(benchmark=False, tf32=True), explaining_out_of_memory():
+            values = torch.from_numpy(strip).to(self.device).permute(1, 2, 0).contiguous()
+            windows, logits = values.unfold(0, side[0], 1).unfold(1, side[1], 1), []
+            for batch in torch.from_numpy(corners).to(self.device).split(size):
+                chips = _fit(windows[batch[:, 0], batch[:, 1]], spec.chip_size)
+                with half.autocast():
+                    logits.append(self.frozen(chips))
+            return spec.probability(torch.cat(logits).float().cpu().numpy())
+
+
+def _fit(chips: Tensor, size: int) -> Tensor:
+    """As `pixels.resize` does: the mean over each new pixel's area, with nodata left out."""
+    if chips.shape[2:] == (size, size):
+        return chips
+
+    def weights(side: int) -> Tensor:
+        old = torch.arange(side + 1, device=chips.device) * (size / side)
+        new = torch.arange(size, device=chips.device)[:, None]
+        return (torch.minimum(new + 1, old[1:]) - torch.maximum(new, old[:-1])).relu()
+
+    down, across = weights(chips.shape[2]), weights(chips.shape[3]).T
+    share = down @ chips.isfinite().float() @ across
+    return torch.where(share > 0.01, down @ chips.nan_to_num() @ across / share, torch.nan)

@@ -1,0 +1,11 @@
+"""Which normalised differences are worth taking. No torch."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+_INDEX_BANDS = ("B02", "B03", "B04", "B08", "B11", "B12")  # of NDVI, NDWI, NBR and their kin
+
+
+def difference_pairs(bands: Sequence[str]) -> list[tuple[int, int]]:
+    """Pairs of places in `bands`."""
+    return list(combinations([bands.index(band) for band in _INDEX_BANDS if band in bands], 2))

@@ -5,10 +5,10 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import groupby, islice
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,19 +19,22 @@ from sentinel_cls.config.loading import load_config
 from sentinel_cls.config.sections import DataConfig
 from sentinel_cls.dataset.array_file import ArrayFile
 from sentinel_cls.dataset.cache import Cache, chip_digest, chip_moments
-from sentinel_cls.errors import ImageryError
-from sentinel_cls.geo.grid import Grid, Window
+from sentinel_cls.errors import ImageryError, some
+from sentinel_cls.geo.grid import Window, side_metres
 from sentinel_cls.imagery import pixels
 from sentinel_cls.imagery.notes import Note
 from sentinel_cls.imagery.options import DatasetDefaults, ReadOptions
 from sentinel_cls.imagery.scene import Scene, cloud_share
+from sentinel_cls.imagery.survey import survey
 from sentinel_cls.labels.samples import Labelled, Sample, Skip
 from sentinel_cls.runtime import console
 from sentinel_cls.runtime.files import digest
 from sentinel_cls.runtime.processes import cores, map_ahead, process_pool
 
 LARGEST_DEFAULT_SIZE = 256
-_PILOT_FILES = 48
+# For the statistics. A few stray values beyond would outweigh all the real ones.
+_DARKEST, _BRIGHTEST = -0.27, 2
+_SAME_EXTENT = 1.5  # a factor
 _TILE_ROWS = 1024
 _WORTH_PROCESSES = 2e8  # values to decode: starting workers takes about half a second
 
@@ -43,6 +46,7 @@ class Plan:
     options: ReadOptions
     bands: tuple[str, ...]
     size: int
+    bands_chosen: bool = False  # by data.keep_bands
 
     @property
     def key(self) -> str:
@@ -70,13 +74,13 @@ def make_plan(
     labelled: Labelled, data: DataConfig, defaults: DatasetDefaults | None
 ) -> Plan | None:
     """Learn from a few files what the set is like. None if no file at all can be read."""
-    options = ReadOptions.of(data, defaults)
     paths = list(dict.fromkeys(sample.path for sample in labelled.samples))
-    pilot = paths[:: math.ceil(len(paths) / _PILOT_FILES) or 1]
-    # If the whole pilot is unreadable, the first readable file will do.
-    scenes = [*_readable(pilot, options)] or [*islice(_readable(paths, options), 1)]
-    if not scenes:
+    found = survey(paths, ReadOptions.of(data, defaults))
+    if not found.seen:
         return None
+    labelled.notes += found.notes
+    # Pictures among real imagery must not cost it its bands, however many they are.
+    scenes = [seen for seen in found.seen if seen.reading.dtype != "uint8"] or found.seen
     band_sets = Counter(scene.bands for scene in scenes)
     bands = band_sets.most_common(1)[0][0]
     if (without := tuple(band for band in bands if band != CIRRUS)) in band_sets:
@@ -86,34 +90,13 @@ def make_plan(
     if not labelled.size and size > max(sides):
         text = f"data.size={size} only blows up chips of {max(sides)} px: prefer model.input_size"
         labelled.notes.append(Note(text, True))
-    options = replace(options, defaults=defaults or _dataset_defaults(scenes))
-    return Plan(options, spectral(data.keep_bands or bands), size)
+    return Plan(found.options, spectral(data.keep_bands or bands), size, bool(data.keep_bands))
 
 
-def _dataset_defaults(scenes: list["_Seen"]) -> DatasetDefaults:
-    """If a tenth of the files go negative under the declared offset, it is removed in all.
-    Otherwise the most common reading wins, among the files that drew no warning."""
-    voters = [scene for scene in scenes if scene.defaults.offset_rejected]
-    if 10 * len(voters) < len(scenes):
-        voters = [scene for scene in scenes if not any(note.warning for note in scene.notes)]
-    return Counter(scene.defaults for scene in voters or scenes).most_common(1)[0][0]
-
-
-def _readable(paths: list[Path], options: ReadOptions) -> Iterator["_Seen"]:
-    for path in paths:
-        with suppress(ImageryError), Scene(path, options) as scene:
-            yield _Seen(scene.bands, scene.grid, scene.defaults, scene.notes)
-
-
-class _Seen(NamedTuple):
-    bands: tuple[str, ...]
-    grid: Grid
-    defaults: DatasetDefaults
-    notes: list[Note]
-
-
-def decode_all(jobs: list[Job], plan: Plan, array: ArrayFile) -> Iterator[DecodedChip | Skip]:
-    """For each job in order, what was found, or why it failed."""
+def decode_all(
+    jobs: list[Job], plan: Plan, array: ArrayFile | None
+) -> Iterator[DecodedChip | Skip]:
+    """For each job in order, what was found, or why it failed. With no array, nothing is kept."""
     values = len(jobs) * max(len(plan.bands), 10) * plan.size**2
     parallel = cores() > 1 and values > _WORTH_PROCESSES
     # Small chips spend their time in Python, where threads only get in each other's way.
@@ -136,10 +119,10 @@ def _batches(jobs: list[Job], files: int) -> Iterator[list[Job]]:
         yield from (those[start : start + step] for start in range(0, len(those), step))
 
 
-def _decode_batch(plan: Plan, array: ArrayFile, jobs: list[Job]) -> list[DecodedChip | Skip]:
+def _decode_batch(plan: Plan, array: ArrayFile | None, jobs: list[Job]) -> list[DecodedChip | Skip]:
     results: list[DecodedChip | Skip] = []
     _read_ahead(path for _, path, window in jobs if window is None and plan.size <= 128)
-    with array.writer() as write:
+    with array.writer() if array else nullcontext(lambda row, chip: None) as write:
         for path, group in groupby(jobs, key=lambda job: job[1]):
             rows, _, wanted = zip(*group, strict=True)
             end = len(results) + len(rows)
@@ -168,9 +151,13 @@ def _describe(
 ) -> tuple[np.ndarray, DecodedChip]:
     quantised = pixels.quantise(chip)
     notes, grid = scene.notes, scene.grid
+    if quantised.max() > _BRIGHTEST * pixels.STEPS - pixels.SHIFT:
+        chip = chip.clip(_DARKEST, _BRIGHTEST)
     if scene.bands != plan.bands:
         unused = " ".join(band for band in scene.bands if band not in plan.bands)
-        notes = [*notes, Note(f"Not cached: {unused} (data.keep_bands)")]
+        unasked = not plan.bands_chosen and unused != CIRRUS
+        why = ", which most files lack" if unasked else ""
+        notes = [*notes, Note(f"Not cached: {unused}{why} (data.keep_bands)", unasked)]
     return quantised, DecodedChip(
         chip_digest(quantised),
         chip_moments(chip),
@@ -178,9 +165,35 @@ def _describe(
         grid.crs,
         grid.corners(window) if grid.georeferenced else None,
         cloud_share(scene.clouds(window)),
-        scene.defaults,
-        tuple(notes),
+        *_shared(scene.defaults, tuple(notes)),
     )
+
+
+@lru_cache(maxsize=256)
+def _shared(
+    defaults: DatasetDefaults, notes: tuple[Note, ...]
+) -> tuple[DatasetDefaults, tuple[Note, ...]]:
+    """One copy of what is the same for thousands of chips."""
+    return defaults, notes
+
+
+def mixed_extents(names: Sequence[str], shapes: np.ndarray, footprints: np.ndarray) -> list[Note]:
+    """All chips are resized alike, so an object's size is lost where they cover unlike ground.
+
+    `shapes` (chips, 2) are in pixels, and `footprints` (chips, 4, 2) in degrees, or NaN.
+    """
+    placed = not np.isnan(footprints).any()
+    sides = np.sqrt(np.prod(side_metres(footprints) if placed else shapes, axis=1))
+    usual, unit = np.sort(sides)[len(sides) // 2], "m" if placed else "px"
+    odd = np.flatnonzero((sides < usual / _SAME_EXTENT) | (sides > usual * _SAME_EXTENT))
+    if not odd.size:
+        return []
+    text = (
+        f"Chips are from {sides.min():,.0f} to {sides.max():,.0f} {unit} across, and all are "
+        f"resized alike: {odd.size:,} are far from the usual {usual:,.0f} {unit} "
+        f"({some([names[row] for row in odd], 3)}). Cut them to one size, or use data.exclude"
+    )
+    return [Note(text, True)]
 
 
 def refusals(samples: list[Sample], options: ReadOptions) -> Iterator[Skip]:

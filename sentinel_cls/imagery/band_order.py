@@ -1,151 +1,259 @@
-"""Which band each layer of a stack holds: from its names, the user, or its pixels."""
+"""Which band each layer of a stack holds: from its names, the user, its set or its pixels."""
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from sentinel_cls.bands import CIRRUS, ESA, EUROSAT, L2A, OTHER, RGB, band_name, repeated, spectral
-from sentinel_cls.errors import ImageryError, counted
+from sentinel_cls.bands import (
+    CIRRUS,
+    ESA,
+    EUROSAT,
+    L2A,
+    OTHER,
+    RGB,
+    SCL,
+    band_names,
+    repeated,
+    spectral,
+)
+from sentinel_cls.errors import ImageryError, counted, some
 from sentinel_cls.imagery.notes import Note
-from sentinel_cls.imagery.options import DatasetDefaults
+from sentinel_cls.imagery.options import ReadOptions
+from sentinel_cls.imagery.pixels import FALSE_COLOUR
+from sentinel_cls.imagery.spectra import Order, Spectrum
 
-Order = tuple[str, ...]
+Names = tuple[str | None, ...]
 
 _KNOWN = {ESA: "ESA order", EUROSAT: "EuroSAT order (B8A last)", L2A: "L2A order", RGB: "RGB"}
 _TEN_METRE = ("B02", "B03", "B04", "B08")
-_LIKELY: dict[int, list[Order]] = {
-    3: [RGB, RGB[::-1], ("B08", "B04", "B03")],
-    4: [_TEN_METRE, (*RGB, "B08")],
-    6: [(*_TEN_METRE, "B11", "B12")],
-    10: [tuple(band for band in L2A if band not in ("B01", "B09"))],
-    11: [tuple(band for band in L2A if band != drop) for drop in ("B8A", "B08", "B09")],
-    12: [L2A, EUROSAT[:12], tuple(band for band in EUROSAT if band != CIRRUS)],
-    13: [ESA, EUROSAT, (*L2A, "SCL")],
-}
 
 
-def named_order(names: Sequence[str | None]) -> Order | None:
-    """The order that a file's own layer names give, or None where they prove nothing."""
-    if not any(names):
+class Layout(NamedTuple):
+    """The band of each layer, or OTHER."""
+
+    order: Order
+    notes: list[Note]
+    named: bool = False  # by the file itself
+
+
+class OrderError(ImageryError):
+    """The order of unnamed layers is unknown. `contradicted`: the usual one was ruled out."""
+
+    def __init__(self, why: str, spectra: Sequence[Spectrum], contradicted: bool) -> None:
+        self.why, self.spectrum, self.contradicted = why, spectra[0], contradicted
+        count = self.spectrum.count
+        offers = fitting_orders(spectra)
+        super().__init__(
+            f"it has {counted(count, 'layer')} and no usable names, and {why}. Give their order "
+            f'in data.bands ("{OTHER}" skips a layer; layers after the last name are ignored). '
+            + (f"These fit the pixels:{_offered(offers)}" if offers else "No usual order fits.")
+            + ("\n  If it is no imagery, pass it over with data.exclude." if count < 3 else "")
+        )
+
+    def __reduce__(self) -> tuple[type[ImageryError], tuple[str]]:
+        return ImageryError, (str(self),)
+
+
+@lru_cache(maxsize=256)
+def named_order(names: Names) -> Order | None:
+    """The bands that a file's own layer names give, or None where they prove nothing."""
+    order = band_names(names)
+    if not spectral(order) or (len(names) > 1 and len(set(names)) == 1):  # one name, copied to all
         return None
-    order = tuple(band_name(name) for name in names)
-    if not spectral(order) or repeated(order):
-        return None
+    return None if _numbers_run_on(names) and not _in_esa_spelling(names) else order
+
+
+def _numbers_run_on(names: Names) -> bool:
+    """b1, b2, b3 ... may be mere positions."""
     matches = [re.fullmatch(r"(?:.*[_ ])?b(\d+)", name or "", re.IGNORECASE) for name in names]
     numbers = [int(match[1]) for match in matches if match]
-    otherwise_named = spectral(b for b, match in zip(order, matches, strict=True) if not match)
-    if not otherwise_named and any(numbers == [*range(n, n + len(numbers))] for n in (0, 1)):
-        # b1, b2, b3 ... may be mere positions. B01 is ESA's spelling, up to where B8A belongs.
-        in_esa_spelling = (names[0] or "").endswith("B01") and len(numbers) <= 8
-        return order if in_esa_spelling else None
-    return order
+    others = (band for band, match in zip(band_names(names), matches, strict=True) if not match)
+    return not spectral(others) and any(numbers == [*range(n, n + len(numbers))] for n in (0, 1))
+
+
+def _in_esa_spelling(names: Names) -> bool:
+    """B01, B02 ... up to where B8A belongs."""
+    return (names[0] or "").endswith("B01") and len(spectral(band_names(names))) <= 8
 
 
 def choose_order(
-    names: Sequence[str | None],
-    sample: np.ndarray,
-    given: Order | None,
-    defaults: DatasetDefaults | None,
-) -> tuple[Order, list[Note]]:
-    """Name every layer. `given` is data.bands, and `defaults` come from the other files."""
-    count = len(names)
-    if order := named_order(names):
-        notes = [Note("Bands are named in the file")]
-        if given and len(given) == count and given != order:
-            notes.append(Note("data.bands is ignored: the file names its bands otherwise", True))
-        extras = [name or "unnamed" for name, b in zip(names, order, strict=True) if b == OTHER]
-        return order, notes + ([Note(f"Not bands, ignored: {', '.join(extras)}")] if extras else [])
-
-    stored = _levels(sample)
-    levels = stored - 1000 if stored.min() >= 1000 else stored  # the offset may be in them
+    names: Names, spectrum: Spectrum, options: ReadOptions, picture: str = ""
+) -> Layout:
+    """Name every layer. `picture` is what the file's name says it shows, if not true colour."""
+    count, given, defaults = len(names), options.bands, options.defaults
+    usual = defaults.order if defaults and defaults.order and len(defaults.order) == count else None
+    order = named_order(names) if any(names) else None
+    if order and repeated(order):
+        return _one_date(order, given, usual)
+    if order and not (order == ESA[:count] and count < 9 and spectrum.unnatural(order)):
+        return _as_named(names, order, given)
     # Bright ground also lies above 1000. In a set without the offset, that is what it is.
-    as_in_set = stored if defaults and not defaults.offset else levels
-    usual = defaults.order if defaults else None
+    may_hold_offset = not defaults or bool(defaults.offset)
     if given:
-        return _given_order(given, count, as_in_set)
-    if count == 3 and sample.dtype == np.uint8 and not (usual and len(usual) == 3):
-        return RGB, [Note("3 unnamed 8-bit bands: assumed red, green, blue")]
-    if count == 13 and (order := _order_by_cirrus(levels)):
-        place = order.index(CIRRUS) + 1
-        return order, [Note(f"13 unnamed bands with cirrus at {place}: assumed {_KNOWN[order]}")]
-    doubt = _contradiction(L2A, levels) if count == 12 else None
-    if usual and len(usual) == count and not _contradiction(usual, as_in_set):
-        return usual, [_assumed(usual)]
-    if count == 12 and not doubt:
-        return L2A, [_assumed(L2A)]
-    if count == 13:
-        doubt = "cirrus is neither the 11th (ESA order) nor the 10th (EuroSAT order)"
-    raise ImageryError(_refusal(names, doubt))
+        return _as_given(given, spectrum, may_hold_offset)
+    if picture and count == 3 and usual in (None, RGB):
+        standard = re.fullmatch(r"false.?colou?r|cir|nrg", picture, re.IGNORECASE)
+        offer = f", most likely:{_offered([FALSE_COLOUR])}" if standard else "."
+        raise ImageryError(
+            f"its name says {picture}: false colour, not red, green and blue. Download the raw "
+            f"bands, or name the three layers in data.bands{offer}"
+        )
+    numbered = count in (11, 12) and any(names) and band_names(names) == EUROSAT[:count]
+    if numbered and spectrum.by_cirrus() == EUROSAT:
+        return Layout(EUROSAT[:count], [Note("Bands are as numbered, since B10 is nearly black")])
+    if count == 13 and (order := spectrum.by_cirrus()):
+        if order != usual and (doubt := spectrum.unnatural(order)):
+            raise OrderError(doubt, [spectrum], True)
+        where = f"with cirrus at {order.index(CIRRUS) + 1}"
+        return Layout(order, [Note(f"13 unnamed bands {where}: assumed {_KNOWN[order]}")])
+    if usual and (layout := _as_usual(usual, spectrum, may_hold_offset)):
+        return layout
+    return _alone(names, spectrum)
+
+
+def _as_named(names: Names, order: Order, given: Order | None) -> Layout:
+    notes = [Note("Bands are named in the file")]
+    if given and len(given) == len(order) and given != order:
+        notes.append(Note("data.bands is ignored: the file names its bands otherwise", True))
+    if extras := [name or "unnamed" for name, b in zip(names, order, strict=True) if b == OTHER]:
+        notes.append(Note(f"Not bands, ignored: {', '.join(extras)}"))
+    return Layout(order, notes, named=True)
+
+
+def _one_date(named: Order, given: Order | None, usual: Order | None) -> Layout:
+    """Where a file names a band more than once, data.bands chooses the layers."""
+    order = given + (OTHER,) * (len(named) - len(given)) if given else usual or ()
+    if len(order) == len(named) and all(b in (OTHER, n) for b, n in zip(order, named, strict=True)):
+        return Layout(order, [Note(f"One of several dates is read: {_setting(order)}")])
+    dates = [
+        tuple(
+            band if named[:place].count(band) == date else OTHER for place, band in enumerate(named)
+        )
+        for date in range(max(map(named.count, spectral(named))))
+    ]
+    raise ImageryError(
+        f"it names {some(repeated(named), 13)} more than once, as a stack of several dates does"
+        f"{', and data.bands does not agree with its names' if given else ''}. Choose one date "
+        f'with data.bands, where "{OTHER}" skips a layer:{_offered(dates[:3])}'
+    )
+
+
+def _as_given(given: Order, spectrum: Spectrum, may_hold_offset: bool) -> Layout:
+    if len(given) > spectrum.count:
+        raise ImageryError(
+            f"data.bands names {len(given)} layers, but the file has {spectrum.count}. "
+            "Correct data.bands."
+        )
+    order = given + (OTHER,) * (spectrum.count - len(given))
+    notes = [Note(f"Bands from data.bands: {' '.join(given)}")]
+    if len(given) < spectrum.count:
+        text = f"data.bands names the first {len(given)} of {spectrum.count} layers"
+        notes.append(Note(text, True))
+    if doubt := spectrum.impossible(order, may_hold_offset) or spectrum.unnatural(order):
+        notes.append(Note(f"data.bands may be wrong: {doubt}", True))
+    return Layout(order, notes)
+
+
+def _as_usual(usual: Order, spectrum: Spectrum, may_hold_offset: bool) -> Layout | None:
+    """None if the file proves that it differs. Odd ground alone does not: no other order fits."""
+    if spectrum.impossible(usual, may_hold_offset):
+        return None
+    if usual == L2A and spectrum.period:
+        return None
+    if not (doubt := spectrum.unnatural(usual)):
+        return Layout(usual, [_assumed(usual)])
+    if len(spectral(usual)) >= 10 and fitting_orders([spectrum]):
+        return None
+    return Layout(
+        usual, [_assumed(usual), Note(f"Read like the rest of its set, but {doubt}", True)]
+    )
+
+
+def _alone(names: Names, spectrum: Spectrum) -> Layout:
+    order = L2A if spectrum.count == 12 else RGB
+    if spectrum.count != 12 and (spectrum.count, spectrum.dtype) != (3, np.uint8):
+        why = _several_dates(spectrum) or "the count proves no order"
+        if spectrum.count == 13:
+            why = "cirrus is neither the 11th (ESA order) nor the 10th (EuroSAT order)"
+        raise OrderError(why, [spectrum], False)
+    doubt = _several_dates(spectrum) or spectrum.impossible(order) or spectrum.unnatural(order)
+    if not doubt and order == L2A:
+        doubt = _better_than_l2a(spectrum) or _one_band(names, spectrum)
+    if doubt:
+        raise OrderError(doubt, [spectrum], True)
+    return Layout(order, [_assumed(order)])
+
+
+def _better_than_l2a(spectrum: Spectrum) -> str | None:
+    rough = spectrum.roughness(L2A) - 0.15 * max(spectrum.means) - 300
+    for order in fitting_orders([spectrum]):
+        smoother = spectrum.roughness(order) < 0.8 * rough
+        more_alike = spectrum.breaks(order) < 0.5 * spectrum.breaks(L2A) - 0.1
+        if spectral(order) == L2A and (smoother or more_alike):
+            return "they fit another order much better than that of L2A"
+    return None
+
+
+def _one_band(names: Names, spectrum: Spectrum) -> str | None:
+    """One name on all layers is mostly a writer's slip, unless they look like one band too."""
+    named_alike = len(set(names)) == 1 and spectral(band_names(names[:1]))
+    if named_alike and max(spectrum.means) < 2.5 * min(spectrum.means):
+        return f"all may be dates of {names[0]}, as they are named"
+    return None
+
+
+def _several_dates(spectrum: Spectrum) -> str | None:
+    period = spectrum.period
+    return f"they repeat every {period} layers, as several dates do" if period else None
 
 
 def _assumed(order: Order) -> Note:
+    if order == RGB:
+        return Note("3 unnamed bands: assumed red, green, blue")
     return Note(f"{len(order)} unnamed bands: assumed {_KNOWN.get(order, ' '.join(order))}")
 
 
-def _given_order(given: Order, count: int, levels: np.ndarray) -> tuple[Order, list[Note]]:
-    if len(given) > count:
-        raise ImageryError(
-            f"data.bands names {len(given)} layers, but the file has {count}. Correct data.bands."
-        )
-    order = given + (OTHER,) * (count - len(given))
-    notes = [Note(f"Bands from data.bands: {' '.join(given)}")]
-    if len(given) < count:
-        notes.append(Note(f"data.bands names the first {len(given)} of {count} layers", True))
-    if doubt := _contradiction(order, levels):
-        notes.append(Note(f"data.bands may be wrong: {doubt}", True))
-    return order, notes
+@lru_cache
+def _usual_orders(count: int) -> list[Order]:
+    """The bands that people export, in each of the orders that their tools give."""
+    ten, six = tuple(b for b in L2A if b not in ("B01", "B09")), (*_TEN_METRE, "B11", "B12")
+    sets = [RGB[::-1], _TEN_METRE, (*_TEN_METRE, "B11"), six, ten, L2A, ESA]
+    sets += [
+        tuple(b for b in bands if b != out) for bands in (ten, L2A, ESA) for out in ("B8A", "B08")
+    ]
+    sets += [tuple(band for band in L2A if band != "B09"), ("B04",), ("B04", "B08")]
+    orders: list[Order] = [RGB, FALSE_COLOUR, (*L2A, SCL), (*ten, SCL), (*L2A, OTHER)]
+    for bands in sets:
+        coarse = sorted(bands, key=lambda b: (b not in _TEN_METRE) + (b in ("B01", "B09", CIRRUS)))
+        orders += [
+            bands,
+            tuple(sorted(bands)),  # B8A last
+            tuple(sorted(bands, key=lambda band: band.replace("B0", "B"))),  # B1, B11, B12, B2 ...
+            tuple(coarse),  # by resolution
+            *([(*RGB, *coarse[3:])] if set(RGB) <= set(bands) else []),  # as GDAL has them
+        ]
+    return list(dict.fromkeys(order for order in orders if len(order) == count))
 
 
-def _levels(sample: np.ndarray) -> np.ndarray:
-    """Each layer's median, in digital numbers. All 0 where unknown."""
-    pixels = sample.reshape(len(sample), -1).astype(np.float32)  # sorts faster than 16 bits
-    valid = (pixels > 0) & (pixels < 65535)
-    if valid.all():
-        levels = np.sort(pixels, axis=1)[:, pixels.shape[1] // 2].astype(float)
-    else:
-        ranked = np.sort(np.where(valid, pixels, np.inf), axis=1)
-        levels = np.nan_to_num(ranked[np.arange(len(ranked)), valid.sum(1) // 2], posinf=0)
-    return levels * 10_000 if levels.max() < 10 else levels
+def fitting_orders(spectra: Sequence[Spectrum]) -> list[Order]:
+    """The usual orders that nearly all of these files allow, the smoothest spectrum first."""
+    periods = [spectrum.period for spectrum in spectra]
+    count = max(periods, key=periods.count) or spectra[0].count
+    # Past 13 layers, the bands come first and a provider's masks follow.
+    orders = _usual_orders(count) or ([L2A, ESA] if count > 13 else [ESA[1 : count + 1]])
+    fitting = [o for o in orders if sum(s.allows(o) for s in spectra) >= 0.9 * len(spectra)]
+    roughness = {order: sum(s.roughness(order) for s in spectra) for order in fitting}
+    least = min(roughness.values(), default=0)
+    kept = [order for order in fitting if roughness[order] <= 1.3 * least + 300 * len(spectra)]
+    return sorted(kept, key=roughness.__getitem__)[:4] if count > 6 else fitting
 
 
-def _order_by_cirrus(levels: np.ndarray) -> Order | None:
-    # Water vapour absorbs nearly all light in the cirrus band, so it is the darkest by far.
-    for order, rival in ((ESA, 9), (EUROSAT, 10)):
-        cirrus = levels[order.index(CIRRUS)]
-        darkest = cirrus <= levels.min() + 10 and cirrus < 0.5 * levels[:4].min()
-        if darkest and cirrus < 0.7 * levels[rival]:
-            return order
-    return None
+def _setting(order: Order) -> str:
+    return "data.bands=" + ",".join(order).rstrip(f",{OTHER}")
 
 
-def _contradiction(order: Order, levels: np.ndarray) -> str | None:
-    """Why the pixels cannot be in this order, if they cannot."""
-    level = dict(zip(order, levels.tolist(), strict=True))
-    bands = [band for band in order if band in ESA]
-    if len(bands) < 10:
-        return None
-    for place, band in enumerate(bands[1:], 1):
-        around = min(level[other] for other in bands[place - 1 : place + 2] if other != band)
-        if band != CIRRUS and around > 150 and level[band] < min(0.08 * around, 100):
-            return f"layer {order.index(band) + 1} is nearly black, like cirrus (B10), not {band}"
-    if level.get(CIRRUS, 0) > 2 * min(level[band] for band in bands) + 200:
-        return f"layer {order.index(CIRRUS) + 1} is too bright to be cirrus (B10)"
-    if {"B08", "B11", "B12"} <= level.keys():
-        like_nir = abs(level["B12"] - level["B08"]) < 0.35 * level["B08"]
-        if like_nir and level["B12"] > max(1.4 * level["B11"], 500):
-            return f"layer {order.index('B12') + 1} looks like near infrared (B8A), not B12"
-    return None
-
-
-def _refusal(names: Sequence[str | None], doubt: str | None) -> str:
-    count = len(names)
-    twice = repeated([band_name(name) for name in names])
-    why = doubt or (f"the name {twice[0]} is on several" if twice else "the count proves no order")
-    likely = _LIKELY.get(count) or ([L2A, ESA] if count > 13 else [ESA[1 : count + 1]])
-    options = "".join(f"\n    data.bands={','.join(order)}" for order in likely)
-    return (
-        f"it has {counted(count, 'layer')} and no usable names, and {why}. Give their order in "
-        f'data.bands ("{OTHER}" skips a layer; layers after the last name are ignored). '
-        f"Likely:{options}"
-    )
+def _offered(orders: Sequence[Order]) -> str:
+    return "".join(f"\n    {_setting(order)}" for order in orders)

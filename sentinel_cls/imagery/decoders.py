@@ -1,73 +1,150 @@
 """Chooses a file's decoder by its content, since extensions lie."""
 
 import os
+from contextlib import closing
+from dataclasses import replace
+from io import BytesIO
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
-import cv2
 import numpy as np
 
+from sentinel_cls.bands import OTHER, band_name
 from sentinel_cls.errors import ImageryError
 from sentinel_cls.geo.grid import Grid
-from sentinel_cls.imagery.rasters import (
-    CHIP_PIXELS,
-    Decoded,
-    Header,
-    Raster,
-)
-from sentinel_cls.imagery.tiff import decode_tiff
+from sentinel_cls.imagery import containers, vrt
+from sentinel_cls.imagery.providers import with_snap_metadata
+from sentinel_cls.imagery.rasters import CHIP_PIXELS, Decoded, Header, Raster, from_array
+from sentinel_cls.imagery.tiff import SNAP_METADATA, decode_tiff, read_tags
+
+ENVI_SUFFIXES = ("", ".img", ".dat", ".bsq", ".bil", ".bip", ".raw", ".bin", ".envi")
+_READ_WHOLE = 2**22  # bytes
+_TIFF = b"II*\0", b"II+\0", b"MM\0*", b"MM\0+"
+_JPEG_2000, _NPY = (b"\0\0\0\x0cjP", b"\xff\x4f"), b"\x93NUMPY"
+_PICTURES, _ERDAS = (b"\xff\xd8", b"\x89PNG"), b"EHFA_HEADER_TAG"
 
 
 def open_raster(location: str) -> Raster:
+    """`location` is a file, a file in a zip, or a variable of a NetCDF or HDF5 file."""
     if location.startswith("/vsizip/"):
-        return _with_gdal(location)
-    with open(location, "rb") as file:  # noqa: PTH123  once for each chip, and Path is slow
-        magic = file.read(4)
-        if not magic:
-            raise ImageryError("the file is empty. Download or export it again.")
-        is_tiff = magic[:2] in (b"II", b"MM")
-        if is_tiff and not _has_sidecar(location) and (raster := decode_tiff(file)):
-            return raster
-    if magic[:2] == b"\xff\xd8" or magic == b"\x89PNG":
+        return _with_gdal(location, _driver_by_name(location))
+    if location.startswith(containers.PREFIXES):
+        return containers.open_variable(location)
+    with open(location, "rb", buffering=0) as file:  # noqa: PTH123  once for each chip; Path is slow
+        size = os.fstat(file.fileno()).st_size
+        content = file.read() if size <= _READ_WHOLE else mmap(file.fileno(), 0, access=ACCESS_READ)
+    if not (start := content[:1024]):
+        raise ImageryError("the file is empty. Download or export it again.")
+    if start.startswith(_TIFF):
+        tags = read_tags(content)
+        raster = None if _has_sidecar(location) else decode_tiff(location, content, tags)
+        raster = raster or _with_gdal(location, "GTiff")
+        if isinstance(xml := tags.get(SNAP_METADATA), str):
+            raster.header = with_snap_metadata(raster.header, xml)
+        return raster
+    path = Path(location)
+    if path.suffix.lower() in ENVI_SUFFIXES and envi_header(path):  # raw pixels start with anything
+        return _open_envi(path)
+    if start.startswith(_PICTURES):
         return _decode_picture(location)
-    if magic[:2] not in (b"II", b"MM", b"\0\0", b"\xff\x4f"):
-        # GDAL would also follow a text file, such as a VRT, to other files and hosts.
-        raise ImageryError("it is not a TIFF, JPEG 2000, JPEG or PNG image. Export it again.")
-    return _with_gdal(location)
+    if start.startswith(_NPY):
+        return from_array(np.asarray(np.load(location, mmap_mode="r", allow_pickle=False)))
+    if start.startswith((*_JPEG_2000, _ERDAS)):
+        return _with_gdal(location, "HFA" if start.startswith(_ERDAS) else "JP2OpenJPEG")
+    if vrt.is_vrt(start):
+        return _open_vrt(path)
+    if containers.is_container(start):
+        return containers.open_variable(containers.choose(path)[0][0])
+    # Left to itself, GDAL would also follow a text file to other hosts.
+    raise ImageryError(
+        "it is no TIFF, JPEG 2000, JPEG, PNG, VRT, NetCDF, HDF5 or .npy image, nor ENVI with a "
+        ".hdr beside it. Export it again, or pass it over with data.exclude."
+    )
+
+
+def envi_header(path: Path) -> Path | None:
+    places = (path.with_name(s + e) for s in (path.name, path.stem) for e in (".hdr", ".HDR"))
+    return next(filter(Path.is_file, places), None)
+
+
+def _driver_by_name(location: str) -> str:
+    suffix = location.rpartition(".")[2].lower()
+    drivers = {"jp2": "JP2OpenJPEG", "j2k": "JP2OpenJPEG", "jpx": "JP2OpenJPEG", "img": "ENVI"}
+    return (drivers | {"png": "PNG", "jpg": "JPEG", "jpeg": "JPEG"}).get(suffix, "GTiff")
+
+
+def _open_envi(path: Path) -> Raster:
+    raster = _with_gdal(str(path), "ENVI")
+    header = raster.header
+    needed = len(header.names) * header.grid.height * header.grid.width * header.dtype.itemsize
+    if path.stat().st_size < needed:  # GDAL would read zeros
+        raster.close()
+        raise ImageryError("it is shorter than its .hdr says. Download or export it again.")
+    factor = float(header.tags.get("reflectance_scale_factor", 0))
+    if factor and set(header.gains.values()) == {1}:
+        raster.header = replace(header, gains=dict.fromkeys(header.gains, 1 / factor))
+    return raster
+
+
+def _open_vrt(path: Path) -> Raster:
+    """gdalbuildvrt drops the names, scaling and tags of its sources, so ask them."""
+    for file in vrt.linked_files(path):
+        with file.open("rb") as opened:
+            start = opened.read(1024)
+        known = start.startswith((*_TIFF, *_JPEG_2000, *_PICTURES, _ERDAS)) and b"\0" in start
+        if not (known or vrt.is_vrt(start) or (b"<" not in start[:64] and envi_header(file))):
+            raise ImageryError(f"it is a VRT over {file}, which is no image. Build it again.")
+    raster, sources = _with_gdal(str(path), "VRT"), vrt.first_sources(path)
+    own, headers = raster.header, {}
+    names, gains, biases, tags = list(own.names), dict(own.gains), dict(own.biases), dict(own.tags)
+    for layer, source in enumerate(sources[: len(names)]):
+        if source:
+            file, place = source
+            if file not in headers:
+                with closing(open_raster(str(file))) as opened_source:
+                    headers[file] = opened_source.header
+            theirs = headers[file]
+            by_file = len(theirs.names) == 1 and band_name(file.stem) != OTHER
+            inherited = file.stem if by_file else dict(enumerate(theirs.names)).get(place)
+            names[layer], tags = names[layer] or inherited, theirs.tags | tags
+            if (gains[layer], biases[layer]) == (1, 0):
+                gains[layer], biases[layer] = (
+                    theirs.gains.get(place, 1),
+                    theirs.biases.get(place, 0),
+                )
+    raster.header = replace(own, names=tuple(names), gains=gains, biases=biases, tags=tags)
+    return raster
 
 
 def _has_sidecar(location: str) -> bool:
     stem, suffix = location.rpartition(".")[::2]
     world_file = f"{stem}.{suffix[:1]}{suffix[-1:]}w"
-    return any(map(os.path.exists, (f"{location}.aux.xml", f"{location}.msk", world_file)))
+    return any(
+        os.access(f, os.F_OK) for f in (f"{location}.aux.xml", f"{location}.msk", world_file)
+    )
 
 
-def _with_gdal(location: str) -> Raster:
+def _with_gdal(location: str, driver: str) -> Raster:
     from sentinel_cls.imagery.gdal import Windowed  # most chips never need it
 
-    return Windowed(location)
+    return Windowed(location, driver)
 
 
 def _decode_picture(location: str) -> Raster:
+    from PIL import JpegImagePlugin, PngImagePlugin
+
     data = Path(location).read_bytes()
-    height, width = _picture_size(data)
-    if _has_sidecar(location) or height * width > 16 * CHIP_PIXELS:
-        return _with_gdal(location)
-    cut_off = data[:1] == b"\xff" and data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xda")
-    pixels = None if cut_off else cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    if pixels is None:
+    is_jpeg = data[:1] == b"\xff"
+    picture = (JpegImagePlugin.JpegImageFile if is_jpeg else PngImagePlugin.PngImageFile)(
+        BytesIO(data)
+    )
+    is_deep = not is_jpeg and data[24] == 16  # bits, which Pillow would cut to 8
+    if is_deep or picture.width * picture.height > 16 * CHIP_PIXELS or _has_sidecar(location):
+        return _with_gdal(location, "JPEG" if is_jpeg else "PNG")
+    if is_jpeg and data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xda"):
         raise ImageryError("the picture is cut off or damaged. Download or export it again.")
+    pixels = np.asarray(picture if picture.mode in ("L", "RGB") else picture.convert("RGBA"))
     layers = np.atleast_3d(pixels).transpose(2, 0, 1)
     if len(layers) == 4:
         layers = layers[:3] * (layers[3] > 0)
-    header = Header(Grid(*layers.shape[1:]), layers.dtype, (None,) * len(layers))
-    return Decoded(header, layers[::-1])  # OpenCV keeps blue first
-
-
-def _picture_size(data: bytes) -> tuple[int, int]:
-    from io import BytesIO
-
-    from PIL import JpegImagePlugin, PngImagePlugin
-
-    reader = JpegImagePlugin.JpegImageFile if data[:1] == b"\xff" else PngImagePlugin.PngImageFile
-    width, height = reader(BytesIO(data)).size
-    return height, width
+    return Decoded(Header(Grid(*layers.shape[1:]), layers.dtype, (None,) * len(layers)), layers)

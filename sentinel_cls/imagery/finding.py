@@ -4,7 +4,7 @@ import os
 import re
 import zipfile
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from sentinel_cls.bands import SCL, band_name, find_band, spectral
 from sentinel_cls.errors import ImageryError
 from sentinel_cls.imagery import metadata, vrt
+from sentinel_cls.imagery.decoders import ENVI_SUFFIXES, envi_header, open_raster
 from sentinel_cls.imagery.folders import PassedOver, excluded_by, walk
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
@@ -22,7 +23,7 @@ IMAGE_SUFFIXES = (
 SIDECARS = (".xml", ".json", ".tfw", ".jgw", ".pgw", ".j2w", ".msk", ".hdr")
 _NEVER_IMAGES = (*SIDECARS, ".ovr", ".bak", ".orig", ".part", ".tmp", "~")
 _IMAGE_STARTS = (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+", b"\0\0\0\x0cjP", b"\xff\x4f\xff\x51")
-_ENVI_SUFFIXES = ("", ".dat", ".raw", ".bin", ".envi")
+_UNREAD = (".npz", ".pt", ".mat", ".hdf", ".webp", ".bmp", ".gif", ".ecw", ".sid")
 # Stands for the band in the path of an image whose band files share a folder with other images.
 ANY_BAND = "{band}"
 RESOLUTION = re.compile(r"[_-]?(?<![0-9a-z])r?([126]0)m(?![a-z])", re.IGNORECASE)
@@ -82,16 +83,11 @@ def holds_image(folder: str | Path, name: str) -> bool:
         return _holds_band_files(path)
     if name.lower().endswith(_NEVER_IMAGES) or not path.is_file():
         return False
-    if path.suffix.lower() in _ENVI_SUFFIXES and envi_header(path):
+    if path.suffix.lower() in ENVI_SUFFIXES and envi_header(path):
         return True
     with suppress(OSError), path.open("rb") as file:
         return file.read(6).startswith(_IMAGE_STARTS)
     return False
-
-
-def envi_header(path: Path) -> Path | None:
-    places = (path.with_name(s + e) for s in (path.name, path.stem) for e in (".hdr", ".HDR"))
-    return next(filter(Path.is_file, places), None)
 
 
 def _holds_band_files(path: Path) -> bool:
@@ -125,6 +121,9 @@ def _images_among(folder: Path, names: list[str], whole: bool, left_out: PassedO
     if any((folder / part).is_dir() for part in ("GRANULE", "R10m", "R20m", "R60m")):
         return [folder]
     items = [name for name in names if name.endswith(".json")]
+    for name in (name for name in names if name.lower().endswith(_UNREAD)):
+        why = f"{Path(name).suffix} files, which are not read"
+        left_out.setdefault(why, []).append(str(folder / name))
     names = [name for name in names if holds_image(folder, name)]
     products = {
         p: files for p, files in by_pattern(names).items() if _are_band_files(folder, files)
@@ -150,19 +149,16 @@ def _images_among(folder: Path, names: list[str], whole: bool, left_out: PassedO
 
 def _are_band_files(folder: Path, names: list[str]) -> bool:
     """Chips may be called B2.tif or red.png too, but then they have several layers."""
-    from sentinel_cls.imagery.decoders import open_raster
-
     bands = spectral(map(band_name, names))
     if len(bands) < 2:
         return False
     if "B8A" in bands:
         return True
     try:
-        raster = open_raster(str(folder / names[0]))
+        with closing(open_raster(str(folder / names[0]))) as raster:
+            return len(raster.header.names) <= 2  # the second is a mask
     except Exception:  # said in full when the image is read
         return True
-    raster.close()
-    return len(raster.header.names) == 1
 
 
 def _kind(name: str) -> str:

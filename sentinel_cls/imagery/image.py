@@ -1,5 +1,6 @@
 """`sentinel_cls.read`: an image in memory."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,9 +12,12 @@ from rasterio.crs import CRS
 
 from sentinel_cls.bands import parse_bands
 from sentinel_cls.geo.grid import Window
+from sentinel_cls.imagery import pixels
 from sentinel_cls.imagery.notes import NoteLogger
 from sentinel_cls.imagery.options import ReadOptions
 from sentinel_cls.imagery.scene import Scene, cloud_share
+
+_LARGEST_SHOWN = 800  # px
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,16 @@ class Image:
     cloud_share: float | None  # known only where there is an SCL layer
     notes: tuple[str, ...]  # what was assumed, and why
 
+    def __repr__(self) -> str:
+        _, height, width = self.reflectance.shape
+        place = self.crs.to_string()[:40] if self.crs else "no CRS"
+        return f"<Image of {width} x {height} px: {' '.join(self.bands)}, {place}>"
+
+    def _repr_png_(self) -> bytes:
+        """In a notebook, a picture."""
+        step = math.ceil(max(self.reflectance.shape[1:]) / _LARGEST_SHOWN)
+        return pixels.to_png(pixels.colour(self.reflectance[:, ::step, ::step], self.bands))
+
 
 _notes = NoteLogger()
 
@@ -37,15 +51,17 @@ def read(
     *,
     scale: float | None = None,
     offset: float | None = None,
+    nodata: Sequence[float] | float | None = None,
     window: tuple[int, int, int, int] | None = None,
 ) -> Image:
     """Read an image as reflectance.
 
-    `bands`, `scale` and `offset` mean what data.bands, data.scale and data.offset do.
+    `bands`, `scale`, `offset` and `nodata` mean what the data.* settings of those names do.
     `window` is (row, column, height, width), in pixels of the finest band.
     """
     order = parse_bands(bands, "bands") if bands else None
-    with Scene(Path(path).expanduser(), ReadOptions(order, scale, offset)) as scene:
+    fills = None if nodata is None else tuple(np.ravel(nodata).tolist())
+    with Scene(Path(path).expanduser(), ReadOptions(order, scale, offset, None, fills)) as scene:
         _notes.log(path, scene.notes)
         area, grid = Window(*window) if window else scene.grid.whole, scene.grid
         return Image(

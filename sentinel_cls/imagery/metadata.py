@@ -47,16 +47,17 @@ def parse_product_xml(text: bytes) -> dict[str, Radiometry]:
 
 def product_xml_near(folder: Path) -> dict[str, Radiometry]:
     """From the XML in `folder`, or in the .SAFE product that holds it."""
-    for place in _xml_places(folder):
-        if os.path.exists(place):  # noqa: PTH110  asked for every chip, and five times as fast
+    for place in _xml_places(str(folder)):
+        if os.access(place, os.F_OK):  # asked for every chip, and far faster than `exists`
             return parse_product_xml(Path(place).read_bytes())
     return {}
 
 
 @lru_cache(maxsize=256)
-def _xml_places(folder: Path) -> list[str]:
+def _xml_places(name: str) -> list[str]:
+    folder = Path(name)
     folders = [folder, *(parent for parent in folder.parents if parent.suffix.upper() == ".SAFE")]
-    return [str(place / name) for place in folders for name in PRODUCT_XMLS]
+    return [str(place / xml) for place in folders for xml in PRODUCT_XMLS]
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ def _asset(path: Path, key: str, asset: "pystac.Asset", item: "pystac.Item") -> 
     return Asset(
         path,
         names,
-        tuple(_declared(fields | scaling, properties) for scaling in scalings),
+        tuple(declared_scaling(fields | scaling, properties) for scaling in scalings),
         spanning(from_text(str(time)) for time in times),
         item.common_metadata.platform or "",
     )
@@ -155,7 +156,8 @@ def _layer_name(layer: dict[str, Any]) -> str:
     return next((name for name in names if name != OTHER), OTHER)
 
 
-def _declared(fields: dict[str, Any], properties: dict[str, Any]) -> Radiometry | None:
+def declared_scaling(fields: dict[str, Any], properties: dict[str, Any]) -> Radiometry | None:
+    """From the fields of a STAC asset and its band, and the properties of its item."""
     gain = fields.get("scale", fields.get("raster:scale"))
     bias = fields.get("offset", fields.get("raster:offset"))
     # Earth Search advertises the offset even where it has taken it out of the pixels.
@@ -171,11 +173,11 @@ def _declared(fields: dict[str, Any], properties: dict[str, Any]) -> Radiometry 
 
 def stac_assets_beside(file: Path) -> dict[Path, Asset]:
     """The assets of the STAC items in a file's folder that may describe it."""
-    folder = file.parent
-    names = _json_names(str(folder), folder.stat().st_mtime_ns)
+    folder = os.path.dirname(file)  # noqa: PTH120  once for each chip, and Path is slow
+    names = _json_names(folder, os.stat(folder).st_mtime_ns)  # noqa: PTH116
     if len(names) > MAX_SHARED_ITEMS:
         names = names & {f"{file.stem}.json"}
-    items = [stac_assets(folder / name) for name in sorted(names)]
+    items = [stac_assets(Path(folder, name)) for name in sorted(names)]
     return {asset.path: asset for assets in items for asset in assets or []}
 
 

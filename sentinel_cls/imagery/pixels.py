@@ -1,12 +1,16 @@
 """Chips of reflectance: resized, packed into 16 bits, and shown. Shared by every stage."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from importlib.util import find_spec
+from io import BytesIO
 
 import numpy as np
 
 from sentinel_cls.bands import CIRRUS, RGB
 
 MAX_CHIP_SIDE = 4096
+_HAS_OPENCV = find_spec("cv2") is not None  # the light runtime goes without it
 
 # quantised = reflectance * STEPS - SHIFT. This holds every digital number exactly (-0.27 to 6.27),
 # and is signed because torch has few operations on uint16.
@@ -20,9 +24,7 @@ def quantise(reflectance: np.ndarray) -> np.ndarray:
     quantised = reflectance * np.float32(STEPS)
     np.rint(quantised, out=quantised)
     quantised -= SHIFT
-    if (
-        not NODATA < quantised.min() <= quantised.max() <= 32767
-    ):  # seldom, and also where there is NaN
+    if not NODATA < quantised.min() <= quantised.max() <= 32767:  # seldom, or there is NaN
         np.clip(quantised, NODATA + 1, 32767, out=quantised)
         np.fmax(quantised, NODATA, out=quantised)  # replaces NaN
     return quantised.astype(np.int16)
@@ -52,18 +54,27 @@ def _resize_band(band: np.ndarray, height: int, width: int) -> np.ndarray:
 
 
 def _area_mean(band: np.ndarray, height: int, width: int) -> np.ndarray:
-    import cv2
+    # OpenCV is faster, but exact only where both axes shrink.
+    if _HAS_OPENCV and height <= band.shape[0] and width <= band.shape[1]:
+        import cv2
 
-    if (height < band.shape[0]) != (width < band.shape[1]):
-        # OpenCV only approximates the area when one axis shrinks and the other grows.
-        band = cv2.resize(band, (band.shape[1], height), interpolation=cv2.INTER_AREA)
-    return cv2.resize(band, (width, height), interpolation=cv2.INTER_AREA)
+        return cv2.resize(band, (width, height), interpolation=cv2.INTER_AREA)
+    return _overlaps(height, band.shape[0]) @ band @ _overlaps(width, band.shape[1]).T
+
+
+@lru_cache(maxsize=16)
+def _overlaps(new: int, old: int) -> np.ndarray:
+    """(new, old): the share of each new pixel that each old one covers."""
+    covered = np.clip(np.arange(new + 1)[:, None] * old / new - np.arange(old), 0, 1)
+    return (np.diff(covered, axis=0) * new / old).astype(np.float32)
 
 
 def to_png(picture: np.ndarray) -> bytes:
-    import cv2
+    from PIL import Image
 
-    return cv2.imencode(".png", picture[..., ::-1])[1].tobytes()  # OpenCV keeps blue first
+    file = BytesIO()
+    Image.fromarray(picture).save(file, "PNG", compress_level=1)
+    return file.getvalue()
 
 
 def colour(reflectance: np.ndarray, bands: Sequence[str], shown: Sequence[str] = RGB) -> np.ndarray:

@@ -1,13 +1,15 @@
 """Which files make up one image: a stack, a file per band, a SAFE product, a zip or a STAC item."""
 
 import zipfile
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path, PurePath, PurePosixPath
 
-from sentinel_cls.bands import OTHER, band_name, spectral
+from sentinel_cls.bands import OTHER, band_names, spectral
 from sentinel_cls.errors import ImageryError, some
-from sentinel_cls.imagery import metadata
+from sentinel_cls.imagery import containers, metadata, vrt
+from sentinel_cls.imagery.decoders import ENVI_SUFFIXES
 from sentinel_cls.imagery.finding import (  # noqa: F401
     ANY_BAND,
     IMAGE_SUFFIXES,
@@ -21,7 +23,7 @@ from sentinel_cls.imagery.finding import (  # noqa: F401
 )
 from sentinel_cls.imagery.folders import walk
 from sentinel_cls.imagery.metadata import Asset
-from sentinel_cls.imagery.radiometry import Radiometry
+from sentinel_cls.imagery.radiometry import Radiometry, from_name
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Member:
     path: PurePath  # what the user calls it; names in it are evidence
     band: str | None = None  # set where the file is one band of several
     asset: Asset | None = None
+    source: PurePath | None = None  # of a VRT: the first file behind it, whose name counts too
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,7 @@ def locate(path: Path) -> Product:
             return locate(path.parent)
         if path.suffix.lower() == ".json":
             return _stac_item(path)
-        member = Member(str(path), path, None, metadata.stac_assets_beside(path).get(path))
-        return Product([member], metadata.product_xml_near(path.parent))
+        return _one_file(path)
     if ANY_BAND in path.name:
         names = _patterns_in(path.parent, path.parent.stat().st_mtime_ns).get(path.name, [])
         return _band_files(path.parent, [path.parent / name for name in names])
@@ -61,16 +63,46 @@ def locate(path: Path) -> Product:
     return _band_files(path, [Path(folder, name) for folder, names in walk(path) for name in names])
 
 
+def _one_file(path: Path) -> Product:
+    suffix, asset = path.suffix.lower(), metadata.stac_assets_beside(path).get(path)
+    if suffix in containers.SUFFIXES:
+        return Product(
+            [Member(place, path, band, asset) for place, band in containers.choose(path)]
+        )
+    if suffix == ".hdr":
+        named = (path.with_suffix(other) for other in ENVI_SUFFIXES)
+        return _one_file(next(filter(Path.is_file, named), path.with_suffix(".img")))
+    if suffix == ".vrt" and (layers := vrt.first_sources(path)) and all(layers):
+        # Unchanged pixels are still described by the product that they are in, if it is one.
+        files = vrt.linked_files(path)
+        xmls = [metadata.product_xml_near(folder) for folder in {file.parent for file in files}]
+        if len({*map(from_name, files)}) > 1 or any(xml != xmls[0] for xml in xmls):
+            raise ImageryError(
+                "it is a VRT over products that differ in scale or offset. Use them one by one."
+            )
+        first = files[0].absolute()
+        asset = metadata.stac_assets_beside(first).get(first)
+        asset = asset and replace(asset, names=(), declared=asset.declared[:1])
+        return Product([Member(str(path), path, None, asset, first)], xmls[0])
+    return Product([Member(str(path), path, None, asset)], metadata.product_xml_near(path.parent))
+
+
 def _band_files(folder: Path, files: list[Path]) -> Product:
     files = [f for f in files if holds_image(f.parent, f.name) and f.suffix.lower() != ".zip"]
     assets = metadata.stac_assets_beside(files[0]) if files else {}
+    if files and not assets:  # a saved search may lie above the folders of its items
+        assets = metadata.stac_assets_beside(folder)
     members = []
-    for file in files:
+    for file, by_name in zip(files, _bands_of(files), strict=True):
         asset = assets.get(file)
         named = asset.names[0] if asset and len(asset.names) == 1 else OTHER
-        band = named if named != OTHER else band_name(file.stem)
+        band = named if named != OTHER else by_name
         members.append(Member(str(file), file, band, asset))
     return Product(_finest(members), metadata.product_xml_near(folder))
+
+
+def _bands_of(files: Sequence[PurePath]) -> tuple[str, ...]:
+    return band_names(tuple(file.stem for file in files))
 
 
 def _zipped(path: Path) -> Product:
@@ -81,10 +113,10 @@ def _zipped(path: Path) -> Product:
             xml = metadata.parse_product_xml(archive.read(xmls[0])) if xmls else {}
     except zipfile.BadZipFile as error:
         raise ImageryError("the zip is cut off or damaged. Download it again.") from error
+    names = list(filter(is_image_name, names))
     members = [
-        Member(f"/vsizip/{{{path}}}/{name}", path / name, band_name(PurePosixPath(name).stem))
-        for name in names
-        if is_image_name(name)
+        Member(f"/vsizip/{{{path}}}/{name}", path / name, band)
+        for name, band in zip(names, _bands_of([*map(PurePosixPath, names)]), strict=True)
     ]
     return Product(_finest(members), xml)
 
@@ -94,6 +126,10 @@ def _stac_item(path: Path) -> Product:
     if not assets:
         raise ImageryError(
             "it is no STAC item with band files beside it. Download the assets into its folder."
+        )
+    if len({asset.dates for asset in assets}) > 1:
+        raise ImageryError(
+            "it is a saved search with several items. Name the folder that it is in."
         )
     singles = [asset for asset in metadata.stac_assets(path) or [] if len(asset.names) == 1]
     if spectral(asset.names[0] for asset in singles):
@@ -120,7 +156,7 @@ def _finest(members: list[Member]) -> list[Member]:
         if rivals:
             raise ImageryError(
                 f"it holds {band} more than once ({some(f.path.name for f in (first, *rivals))}). "
-                "Keep each scene in a folder of its own."
+                "If these are several scenes or dates, name one, or keep each in its own folder."
             )
         chosen.append(first)
     return chosen

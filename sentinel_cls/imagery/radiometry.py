@@ -2,19 +2,20 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 import numpy as np
 
-from sentinel_cls.bands import CIRRUS, RGB
+from sentinel_cls.bands import RGB
+from sentinel_cls.imagery.nodata import SATURATED, WRAPPED, unwrap
 from sentinel_cls.imagery.notes import Note
 
 DN_SCALE = 10_000.0
 BASELINE_OFFSET = -1000.0  # in products of processing baseline 04.00 and later
-SATURATED = 65535
 _RGB_WHITE = 0.275  # EuroSAT's stretch, the only well-known one: 1 to 255 is 0 to 0.275
 
+# Stored with models, so the texts must stay.
 SETTING, XML, STAC, TAGS, NAME, VALUES = (
     "data.scale and data.offset",
     "the product's XML",
@@ -23,7 +24,12 @@ SETTING, XML, STAC, TAGS, NAME, VALUES = (
     "the product's name",
     "the range of values",
 )
+FETCH_TAG, FETCHED = "SENTINEL_CLS_FETCH", "the tags that fetch wrote"
 REJECTED = "the values, against the metadata"
+# HLS, MAJA and FORCE make their own surface reflectance, with no offset whatever the baseline.
+_OWN_PROCESSOR = re.compile(
+    r"HLS\.S30\.|SENTINEL2[A-DX]_\d{8}-\d{6}-\d{3}_L[23]A|_LEVEL[23]_SEN2[A-DHL]_(BOA|TOA|BAP)"
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class Radiometry:
     scale: float
     offset: float
     evidence: str
+    offset_stated: bool = True  # false for a lone scale tag, where 0 is merely GDAL's default
 
     def __repr__(self) -> str:
         """Hashed into stored keys, so the text must stay whatever the fields are called."""
@@ -55,99 +62,44 @@ def from_baseline(baseline: float, evidence: str) -> Radiometry:
 
 
 def from_tags(gain: float, bias: float, tags: Mapping[str, str]) -> Radiometry | None:
-    if gain not in (0, 1):
-        return from_gain(gain, bias, TAGS)
-    if bias:
-        return Radiometry(DN_SCALE, bias, TAGS)
+    """What is said of the pixels outranks a baseline, which is copied along from the source."""
     try:
+        if gain in (0, 1) and not bias and "scale_factor" in tags:
+            gain, bias = float(tags["scale_factor"]), float(tags.get("add_offset", 0))
+        if gain not in (0, 1):
+            if FETCH_TAG in tags:
+                return from_gain(gain, bias, FETCHED)
+            stated = bool(bias) or "add_offset" in tags
+            # Some give the divisor as the scale, or the offset in digital numbers.
+            gain = 1 / gain if gain >= 100 else gain
+            bias = bias * gain if bias == BASELINE_OFFSET else bias
+            return replace(from_gain(gain, bias, TAGS), offset_stated=stated)
+        if bias:
+            return Radiometry(DN_SCALE, bias, TAGS)
         for key in ("BOA_ADD_OFFSET", "RADIO_ADD_OFFSET"):
             if key in tags:
                 return Radiometry(DN_SCALE, float(tags[key]), TAGS)
-        return from_baseline(float(tags["PROCESSING_BASELINE"]), TAGS)
-    except (KeyError, ValueError):
-        return None
+        if "PROCESSING_BASELINE" in tags:
+            return from_baseline(float(tags["PROCESSING_BASELINE"]), TAGS)
+    except ValueError:
+        pass
+    return None
 
 
 def from_name(path: PurePath) -> Radiometry | None:
-    if not re.search("L1C|L2A", str(path)):
+    if not re.search("L1C|L[23]A|HLS|LEVEL", str(path)):
         return None
     for part in path.parts[:-7:-1]:  # a band file lies up to five levels inside its product
         if re.search(r"L(1C|2A).*\(Raw\)|L(1C|2A).*_Raw_?\.", part):
             return Radiometry(SATURATED, 0.0, NAME)  # Copernicus Browser fills the type's range
+        if _OWN_PROCESSOR.search(part):
+            return Radiometry(DN_SCALE, 0.0, NAME)
         if match := re.search(r"MSIL(?:1C|2A)_\d{8}T\d{6}_N(0\d)(\d\d)", part):
             return from_baseline(float(f"{match[1]}.{match[2]}"), NAME)
     return None
 
 
-def valid_pixels(raw: np.ndarray, nodata: float | None) -> np.ndarray:
-    """False at nodata, NaN and saturation, for (bands, height, width)."""
-    if raw.dtype == np.uint16:
-        valid = raw - np.uint16(1) < SATURATED - 1  # 0 wraps round, so one test catches both
-    elif raw.dtype == np.uint8:
-        valid = np.broadcast_to(raw.any(axis=0), raw.shape)  # one dark channel is a colour
-    else:
-        valid = (raw > -9999) & (raw < min(SATURATED, _largest(raw.dtype)))
-        zero = raw == 0
-        # In reflectance, though not in digital numbers, one band can be exactly 0.
-        in_reflectance = zero.any() and np.max(raw, where=valid, initial=0) < 20
-        valid &= ~(zero.all(axis=0) if in_reflectance else zero)
-    return valid if nodata is None else valid & (raw != nodata)
-
-
-def _largest(dtype: np.dtype) -> float:
-    return float((np.finfo if dtype.kind == "f" else np.iinfo)(dtype).max)  # type: ignore[operator]
-
-
-def to_reflectance(
-    raw: np.ndarray, radiometry: Sequence[Radiometry], nodata: float | None
-) -> np.ndarray:
-    """float32 with NaN where there is no data. `radiometry` has one entry per band."""
-    values = raw.astype(np.float32, order="C")
-    if any(band.offset for band in radiometry):
-        values += np.array([band.offset for band in radiometry], np.float32)[:, None, None]
-    values /= np.array([band.scale for band in radiometry], np.float32)[:, None, None]
-    valid = valid_pixels(raw, nodata)
-    if not valid.all():
-        values[~valid] = np.nan
-    return values
-
-
-def detect(
-    declared: Radiometry | None,
-    sample: Mapping[str, np.ndarray],
-    dtype: np.dtype,
-    default_offset: float,
-    rejected_in_set: bool,
-) -> tuple[Radiometry, list[Note]]:
-    """Weigh what the metadata declares against sampled raw values (NaN where there is no data)."""
-    if dtype == np.uint8:
-        return _eight_bit(declared, tuple(sample))
-    values = np.concatenate(list(sample.values()))
-    values = values[~np.isnan(values)]
-    if dtype.kind == "f" and values.size and np.mean(values < 10) > 0.99:
-        # Already reflectance, whatever the product it was made from says.
-        if declared and declared.evidence == TAGS and declared.scale < 10:
-            return declared, []
-        return Radiometry(1.0, 0.0, VALUES), _doubt_offset(sample, DN_SCALE)
-    if declared is None or (declared.scale == SATURATED and dtype != np.uint16):
-        return _from_values(sample, values, default_offset)
-    if declared.offset < 0 and declared.evidence != XML:
-        dark = goes_negative(sample, declared)
-        if dark or (rejected_in_set and not _holds_offset(sample)):
-            whose = "the pixels" if dark else "others of its set"
-            text = (
-                f"{declared.evidence} gives an offset of {declared.offset:g}, but {whose} are too "
-                "dark to hold it: taken as already removed. Set data.offset to overrule"
-            )
-            return Radiometry(declared.scale, 0.0, REJECTED), [Note(text, True)]
-    if declared.offset == 0 and declared.scale == DN_SCALE and declared.evidence != XML:
-        if declared.evidence == TAGS and _holds_offset(sample):
-            return Radiometry(DN_SCALE, BASELINE_OFFSET, VALUES), []  # a scale tag, and no more
-        return declared, _doubt_offset(sample, 1)
-    return declared, []
-
-
-def _eight_bit(
+def of_eight_bits(
     declared: Radiometry | None, bands: tuple[str, ...]
 ) -> tuple[Radiometry, list[Note]]:
     if declared and declared.evidence == TAGS and declared.scale < DN_SCALE:
@@ -160,69 +112,57 @@ def _eight_bit(
     return Radiometry(254 / _RGB_WHITE, -1.0, VALUES), [Note(text)]
 
 
-def _from_values(
-    sample: Mapping[str, np.ndarray], values: np.ndarray, default_offset: float
-) -> tuple[Radiometry, list[Note]]:
-    plain, shifted = (Radiometry(DN_SCALE, offset, VALUES) for offset in (0.0, BASELINE_OFFSET))
-    if not values.size:
-        return (shifted if default_offset == BASELINE_OFFSET else plain), []
-    # Dark water dips a little under 1000 with the offset in; without it, far under.
-    if values.min() <= 700 and np.count_nonzero(values < 950) > 0.01 * values.size:
-        return plain, []
-    if _holds_offset(sample) or default_offset == BASELINE_OFFSET:
-        return shifted, []
-    text = (
-        "Hardly a pixel is darker than 0.07, and no metadata tells whether the +1000 offset is "
-        "still in the values: assumed not. Set data.offset to -1000 if it is, or to 0 if not"
-    )
-    return plain, [Note(text, True)]
+def to_reflectance(raw: np.ndarray, scaling: Sequence[Radiometry], valid: np.ndarray) -> np.ndarray:
+    """float32 with NaN where there is no data. `scaling` has one entry per band."""
+    values = raw.astype(np.float32, order="C")
+    if scaling[0].scale == DN_SCALE and not raw.max() < WRAPPED:
+        unwrap(values)
+    alike = all(band is scaling[0] for band in scaling)
+    factors = [(band.scale, band.offset) for band in (scaling[:1] if alike else scaling)]
+    scales, offsets = np.array(factors, np.float32).T[:, :, None, None]
+    if any(offset for _, offset in factors):
+        values += offsets
+    values /= scales
+    if not valid.all():
+        values[~valid] = np.nan
+    return values
 
 
-def _holds_offset(numbers: Mapping[str, np.ndarray]) -> bool:
-    """Whether something that must be dark lies just above 1000."""
-    if any((band < 950).mean() > 0.05 for band in numbers.values()):
-        return False
-    if CIRRUS in numbers:
-        return bool(np.mean(numbers[CIRRUS] < 1300) > 0.25)
-    if not {"B02", "B03", "B04", "B08"} <= numbers.keys():
-        return False
-    blue, green, red, nir = (numbers[band] for band in ("B02", "B03", "B04", "B08"))
-    # Haze would brighten blue the most, so a green peak over a floor of 1000 is no haze.
-    leaves = (nir - red > 1500) & (red < 1800) & (blue < 1650) & (green > blue + 50)
-    water = (np.minimum(nir, numbers.get("B11", nir)) < 1200) & (green > nir + 100)
-    signs = [leaves, water & (red < green)]
-    # Noise has such pixels too; real ground is smooth enough for its bands to rise together.
-    related = np.nanmean(np.abs(blue - green)) < 500 and np.nanmean(np.abs(green - red)) < 800
-    return bool(related and any(sign.mean() > 0.1 for sign in signs))
-
-
-def _doubt_offset(sample: Mapping[str, np.ndarray], to_numbers: float) -> list[Note]:
-    if not _holds_offset({band: values * to_numbers for band, values in sample.items()}):
-        return []
-    offset = BASELINE_OFFSET / to_numbers
-    text = f"Dark ground lies at 0.1: if the offset is still in, set data.offset={offset:g}"
-    return [Note(text, True)]
-
-
-def goes_negative(sample: Mapping[str, np.ndarray], radiometry: Radiometry) -> bool:
+def goes_negative(sample: Mapping[str, np.ndarray], scaling: Radiometry) -> bool:
     """Whether more values end below zero than atmospheric correction explains."""
-    limit = -0.03 * radiometry.scale - radiometry.offset
-    return any(
-        np.count_nonzero(band < limit) > 0.05 * np.count_nonzero(band == band)
-        for band in sample.values()
-    )
+    values = np.array(list(sample.values()))
+    below = values < -0.03 * scaling.scale - scaling.offset
+    return bool(below.any() and (below.sum(axis=1) > 0.05 * (values == values).sum(axis=1)).any())
 
 
-def implausible(sample: Mapping[str, np.ndarray], radiometry: Radiometry) -> list[Note]:
+def too_bright(sample: Mapping[str, np.ndarray], scaling: Radiometry) -> Note | None:
+    """Snow and cloud reach 1, but are about as bright in blue, and much darker in SWIR."""
+    values = (np.array(list(sample.values())) + scaling.offset) / scaling.scale
+    if not np.fmax.reduce(values, axis=None) > 1:
+        return None
+    means = np.nansum(values, axis=1) / np.maximum((values == values).sum(axis=1), 1)
+    level = dict(zip(sample, means.tolist(), strict=True))
+    visible = min((level[band] for band in RGB if band in level), default=means.max())
+    if means.mean() > 1.3:
+        text = "Reflectance is above 1.3 on average: check data.scale"
+    elif level.get("B11", 0) > 1 or means.max() > max(1.1, 1.5 * visible):
+        text = "Infrared reflectance is above 1: check data.scale"
+    else:
+        return None
+    if scaling.scale == DN_SCALE:
+        text += f" (Copernicus Browser's 16-bit files need data.scale={SATURATED})"
+    return Note(text, True)
+
+
+def implausible(sample: Mapping[str, np.ndarray], scaling: Radiometry) -> list[Note]:
     values = np.concatenate(list(sample.values()))
-    values = (values[~np.isnan(values)] + radiometry.offset) / radiometry.scale
-    if not values.size:
-        return []
-    if values.min() < -0.03 and goes_negative(sample, radiometry):
-        return [Note("Much reflectance is below zero: check data.offset", True)]
-    highest = values.max()
-    if highest > 1.3 and values.mean() > 1.3:
-        return [Note("Reflectance is above 1.3 on average: check data.scale", True)]
-    if highest < 0.01 or (radiometry.scale == DN_SCALE and highest < 0.0256):
+    lowest, highest = (
+        (extreme.reduce(values) + scaling.offset) / scaling.scale for extreme in (np.fmin, np.fmax)
+    )
+    if lowest < -0.03 and goes_negative(sample, scaling):
+        return [Note("Much reflectance is below zero: check data.offset and data.nodata", True)]
+    if highest > 1 and (note := too_bright(sample, scaling)):
+        return [note]
+    if highest < 0.01 or (scaling.scale == DN_SCALE and highest < 0.0256):
         return [Note("The whole image is nearly black: check data.scale", True)]
     return []

@@ -4,14 +4,14 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from affine import Affine
 
 from sentinel_cls.errors import ImageryError
 from sentinel_cls.geo.grid import Grid, Window
-from sentinel_cls.imagery.radiometry import valid_pixels
+from sentinel_cls.imagery.nodata import Nodata
 
 MAX_LAYERS = 64
 MAX_SCENE_SIDE = 200_000
@@ -66,20 +66,74 @@ class Decoded(Raster):
         return np.ascontiguousarray(self.pixels[:, ::down, ::across])
 
 
-def sample_with_data(raster: Raster) -> tuple[np.ndarray, np.ndarray]:
+class WithMask(Raster):
+    """A file whose last layer is a mask, as Sentinel Hub's dataMask is."""
+
+    def __init__(self, raster: Raster) -> None:
+        self.raster, self.count = raster, len(raster.header.names) - 1
+        self.header = replace(raster.header, names=raster.header.names[:-1])
+
+    def read(self, layers: Sequence[int], window: Window) -> np.ndarray:
+        return self._masked(self.raster.read([*layers, self.count], window))
+
+    def sample(self) -> np.ndarray:
+        return self._masked(self.raster.sample())
+
+    def close(self) -> None:
+        self.raster.close()
+
+    @staticmethod
+    def _masked(pixels: np.ndarray) -> np.ndarray:
+        return np.where(pixels[-1] > 0, pixels[:-1], 0)
+
+
+def array_layout(shape: Sequence[int]) -> tuple[int, int, int, bool]:
+    """Layers, height, width, and whether the bands come last. An array's shape is all it has."""
+    sides = [side for side in shape if side != 1]
+    if len(sides) > 3:
+        raise ImageryError(
+            f"it holds an array of shape {tuple(sides)}: several chips or dates. Save one image "
+            "per file, such as array[0]."
+        )
+    first, middle, last = [1] * (3 - len(sides)) + sides
+    if first == last:
+        raise ImageryError(
+            f"in an array of shape {(first, middle, last)} the bands could come first or last. "
+            "Save it as a GeoTIFF."
+        )
+    # A tiny square chip may have more bands than rows.
+    tiny = middle in (first, last) and max(first, last) <= 13 and first > 1
+    bands_last = first == middle if tiny else last < first
+    return (last, first, middle, True) if bands_last else (first, middle, last, False)
+
+
+def from_array(array: np.ndarray, nodata: float | None = None) -> Decoded:
+    """Pixels with no names and no georeferencing, with the bands first or last."""
+    count, height, width, bands_last = array_layout(array.shape)
+    check_size(count, height, width, array.dtype, [])
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    if bands_last:
+        array = array.reshape(height, width, count).transpose(2, 0, 1)
+    pixels = array.reshape(count, height, width)
+    if count == 4 and pixels.dtype == np.uint8 and is_alpha(pixels[3]):
+        pixels = pixels[:3] * (pixels[3] > 0)
+    return Decoded(Header(Grid(height, width), pixels.dtype, (None,) * len(pixels), nodata), pixels)
+
+
+def sample_with_data(raster: Raster, nodata: Nodata) -> tuple[np.ndarray, np.ndarray]:
     """A sample, and where it is valid. An even spread can miss the data of a masked scene."""
-    header, sample = raster.header, raster.sample()
-    valid, (height, width) = valid_pixels(sample, header.nodata), header.grid.whole[2:]
+    sample, (height, width) = raster.sample(), raster.header.grid.whole[2:]
+    valid = nodata.of_whole_pixels(sample)
     if valid.any() or height * width > _LARGEST_SEARCHED:
         return sample, valid
     step = max(1, CHIP_PIXELS // width)
     for top in range(0, height, step):
         strip = raster.read(range(len(sample)), Window(top, 0, min(step, height - top), width))
-        found = strip[:, valid_pixels(strip, header.nodata).any(axis=0)]
+        found = strip[:, nodata.of_whole_pixels(strip).any(axis=0)]
         if found.size:
             sample = found[:, None, :: math.ceil(found.shape[1] / _SAMPLE_SIDE**2)]
             break
-    return sample, valid_pixels(sample, header.nodata)
+    return sample, nodata.of_whole_pixels(sample)
 
 
 def check_size(
@@ -89,7 +143,8 @@ def check_size(
     if not 0 < count <= MAX_LAYERS or max(height, width) > MAX_SCENE_SIDE:
         raise ImageryError(
             f"its header gives {count} layers of {width} x {height} px. The limits are "
-            f"{MAX_LAYERS} layers and {MAX_SCENE_SIDE:,} px a side: split it, or export it again."
+            f"{MAX_LAYERS} layers and {MAX_SCENE_SIDE:,} px a side: save one date or a part, or "
+            "export it again."
         )
     if piece > MAX_DECODED_BYTES:
         raise ImageryError(
@@ -102,12 +157,13 @@ def check_size(
 
 def is_alpha(layer: np.ndarray) -> bool:
     """Writers flag a fourth band as alpha even when it is near infrared, so look at it."""
-    return bool(np.isin(layer, (0, 255, 65535)).all())
+    return bool(np.isin(layer, (0, 1, 255, 32767, 65535)).all())
 
 
 def layer_names(descriptions: Sequence[str | None], tags: dict[str, str]) -> tuple[str | None, ...]:
     # rioxarray and others keep the names in one tag, as a list in Python's notation.
-    listed = re.findall(r"[\w.]+", tags.get("long_name") or tags.get("band_names") or "")
+    text = tags.get("long_name") or tags.get("band_names") or ""
+    listed = re.findall(r"[^,'\"()\[\]{}\s][^,'\"()\[\]{}]*" if "," in text else r"[\w.]+", text)
     use_list = not any(descriptions) and len(listed) == len(descriptions)
     return tuple(listed if use_list else descriptions)
 

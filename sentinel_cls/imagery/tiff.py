@@ -1,15 +1,15 @@
-"""TIFF files that tifffile reads better or faster than GDAL."""
+"""TIFF files that are read better or faster without GDAL: plain arrays, and GeoTIFF chips."""
 
 import logging
-import os
 import struct
-from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, BinaryIO
+from importlib.util import find_spec
+from mmap import mmap
+from operator import add
+from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
-import tifffile
 from affine import Affine
 
 from sentinel_cls.errors import ImageryError
@@ -19,107 +19,111 @@ from sentinel_cls.imagery.rasters import (
     Decoded,
     Header,
     Raster,
+    array_layout,
     check_size,
-    is_alpha,
+    from_array,
     layer_names,
 )
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # its failures reach us as exceptions
 
+Content = bytes | mmap
+Tags = dict[int, Any]  # by code: text, or a tuple of numbers
 
-_PIXEL_SIZE, _TIE_POINT, _MATRIX, _GEO_KEYS, _GEO_TEXT = 33550, 33922, 34264, 34735, 34737
+SNAP_METADATA = 65000
+_WIDTH, _HEIGHT, _BITS, _PHOTOMETRIC, _SAMPLES, _PLANAR, _EXTRA = 256, 257, 258, 262, 277, 284, 338
+_STRIPS, _STRIP_BYTES, _TILE_WIDTH, _TILE_HEIGHT, _TILES, _TILE_BYTES = 273, 279, 322, 323, 324, 325
+_PIXEL_SIZE, _TIE_POINT, _MATRIX, _GEO_KEYS = 33550, 33922, 34264, 34735
 _GDAL_METADATA, _GDAL_NODATA = 42112, 42113
-_PLACING = (_PIXEL_SIZE, _TIE_POINT, _GEO_KEYS)
+_COMPRESSION, _NUMBER_KIND, _MORE_PAGES = 259, 339, -1
+_HAS_CODECS = find_spec("imagecodecs") is not None  # the light runtime leaves them to GDAL
+_TYPES = {2: ("s", 1), 3: ("H", 2), 4: ("I", 4), 12: ("d", 8), 16: ("Q", 8)}
 
 
-@dataclass(frozen=True)
-class _Template:
-    """The layout of an uncompressed chip. The chips of one export differ only in their pixels and
-    their place, and parsing the same tags again would be half the work of reading each."""
-
-    start: np.ndarray  # the bytes before the pixels
-    fixed: np.ndarray  # False at those that say where the chip lies
-    placing: list[tuple[str, int]]  # the format and offset of each such value
-    dtype: np.dtype
-    shape: tuple[int, ...]
-    header: Header
-
-    @classmethod
-    def of(cls, file: BinaryIO, page: tifffile.TiffPage, header: Header) -> "_Template":
-        order, tags = page.parent.byteorder, page.tags
-        file.seek(0)
-        start = np.frombuffer(file.read(page.dataoffsets[0]), np.uint8)
-        fixed = np.ones(len(start), bool)
-        for tag in filter(None, map(tags.get, (*_PLACING, _GEO_TEXT))):
-            fixed[tag.valueoffset : tag.valueoffset + tag.valuebytecount] = False
-        placing = [
-            (f"{order}{tags[c].count}{tags[c].dataformat[1:]}", tags[c].valueoffset)
-            for c in _PLACING
-        ]
-        return cls(start, fixed, placing, header.dtype.newbyteorder(order), page.shaped, header)
-
-    def decode(self, file: BinaryIO) -> Raster | None:
-        start = file.read(len(self.start))
-        if (
-            len(start) < len(self.start)
-            or (self.fixed & (np.frombuffer(start, np.uint8) != self.start)).any()
+def read_tags(content: Content) -> Tags:
+    """The first page's tags. tifffile takes longer over them than all the rest of a chip takes."""
+    order, is_big = "<" if content[:2] == b"II" else ">", b"+" in content[2:4]
+    pointer, counter, width = (
+        (order + "Q", order + "Q", 8) if is_big else (order + "I", order + "H", 4)
+    )
+    try:
+        (start,) = struct.unpack_from(pointer, content, width)
+        first = start + struct.calcsize(counter)
+        end = first + struct.unpack_from(counter, content, start)[0] * (4 + 2 * width)
+        tags: Tags = {_MORE_PAGES: struct.unpack_from(pointer, content, end)[0]}
+        # An entry is a code, a type, a count, and the value itself or else where it lies.
+        entries = struct.iter_unpack(f"{order}HH{pointer[1] * 2}", content[first:end])
+        for (code, kind, count, elsewhere), here in zip(
+            entries, range(first + 4 + width, end, 4 + 2 * width), strict=True
         ):
-            return None
-        placing = [struct.unpack_from(layout, start, offset) for layout, offset in self.placing]
-        grid = _simple_grid(self.header.grid.height, self.header.grid.width, *placing)
-        pixels = (
-            np.frombuffer(file.read(), self.dtype)
-            .reshape(self.shape)
-            .astype(self.header.dtype, copy=False)
-        )
-        return Decoded(replace(self.header, grid=grid), _layers(pixels)) if grid else None
+            if kind in _TYPES:
+                letter, size = _TYPES[kind]
+                place = elsewhere if count * size > width else here
+                values = struct.unpack_from(f"{order}{count}{letter}", content, place)
+                tags[code] = (
+                    values[0].rstrip(b"\0").decode(errors="replace") if kind == 2 else values
+                )
+    except struct.error as error:
+        raise ImageryError(
+            "the TIFF is cut off or damaged. Download or export it again."
+        ) from error
+    return tags
 
 
-_templates: dict[int, _Template] = {}  # by the size of the file
-
-
-def decode_tiff(file: BinaryIO) -> Raster | None:
+def decode_tiff(location: str, content: Content, tags: Tags) -> Raster | None:
     """Plain arrays, which GDAL misreads, and simple GeoTIFF chips, where it is far slower."""
-    size = file.seek(0, os.SEEK_END)
-    file.seek(0)
-    if (template := _templates.get(size)) and (raster := template.decode(file)):
-        return raster
-    file.seek(0)
-    with tifffile.TiffFile(file) as tiff:
-        page = tiff.pages.first
-        if not any(tag in page.tags for tag in (_TIE_POINT, _MATRIX, _GEO_KEYS, _GDAL_METADATA)):
-            return _decode_array(tiff)
-        header = _simple_header(page) if len(tiff.pages) == 1 and _is_plain(page) else None
-        if header is None:
-            return None
-        # With the pixels as they are at the very end, every tag lies before them.
-        if page.is_final and page.dataoffsets[0] + page.nbytes == size:
-            if len(_templates) > 32:
-                _templates.clear()
-            _templates[size] = _Template.of(file, page, header)
-        return Decoded(header, _layers(page.asarray(squeeze=False, maxworkers=1)))
-
-
-def _layers(pixels: np.ndarray) -> np.ndarray:
-    """From tifffile's five axes, of which the first or the last holds the bands."""
-    return pixels.transpose(4, 0, 1, 2, 3).reshape(-1, *pixels.shape[2:4])
-
-
-def _simple_header(page: tifffile.TiffPage) -> Header | None:
-    count, height, width = page.samplesperpixel, page.imagelength, page.imagewidth
-    grid = _simple_grid(height, width, *map(page.tags.valueof, _PLACING))
-    if not grid or height * width > CHIP_PIXELS:
+    if tags.keys().isdisjoint((_TIE_POINT, _MATRIX, _GEO_KEYS, _GDAL_METADATA)):
+        return _decode_array(location, tags)
+    (height,), (width,), (count,) = tags[_HEIGHT], tags[_WIDTH], tags.get(_SAMPLES, (1,))
+    grid = _simple_grid(height, width, *map(tags.get, (_PIXEL_SIZE, _TIE_POINT, _GEO_KEYS)))
+    if not grid or height * width > CHIP_PIXELS or not _is_plain(tags):
         return None
-    dtype = np.dtype(page.dtype).newbyteorder("=")
-    check_size(count, height, width, dtype, [(page.tilelength, page.tilewidth)])
-    nodata = page.tags.valueof(_GDAL_NODATA)
-    names, gains, biases, tags = _gdal_metadata(page.tags.valueof(_GDAL_METADATA) or "<_/>", count)
-    return Header(grid, dtype, names, float(nodata) if nodata else None, gains, biases, tags)
+    tile = tags.get(_TILE_HEIGHT, (0,)) + tags.get(_TILE_WIDTH, (0,))
+    check_size(count, height, width, np.dtype(f"u{tags[_BITS][0] // 8}"), [tile])
+    pixels = _pixels(content[:], tags, count * height * width)
+    if pixels is None:
+        return None
+    if tags.get(_PLANAR) != (2,):
+        pixels = pixels.reshape(height, width, count).transpose(2, 0, 1)
+    names, gains, biases, items = _gdal_metadata(tags.get(_GDAL_METADATA) or "<_/>", count)
+    header = Header(grid, pixels.dtype, names, _nodata(tags), gains, biases, items)
+    return Decoded(header, pixels.reshape(count, height, width))
 
 
-def _is_plain(page: tifffile.TiffPage) -> bool:
-    """No palette, no colour space, no alpha and no missing tiles."""
-    return page.photometric in (1, 2) and not any(page.extrasamples) and all(page.databytecounts)
+def _pixels(content: bytes, tags: Tags, values: int) -> np.ndarray | None:
+    """In the order of storage. None leaves them to GDAL, which also says best what is wrong."""
+    starts = tags.get(_TILES) or tags[_STRIPS]
+    lengths = tags.get(_TILE_BYTES) or tags[_STRIP_BYTES]
+    ends = tuple(map(add, starts, lengths))
+    if not all(lengths) or max(ends) > len(content):  # sparse, or cut off
+        return None
+    if tags.get(_COMPRESSION) == (1,) and _TILES not in tags and starts[1:] == ends[:-1]:
+        kind = "_uif"[tags.get(_NUMBER_KIND, (1,))[0]] + str(tags[_BITS][0] // 8)
+        stored = ("<" if content[:2] == b"II" else ">") + kind
+        return np.frombuffer(content, stored, values, starts[0]).astype(kind, copy=False)
+    if not _HAS_CODECS:
+        return None
+    import imagecodecs
+
+    try:
+        return imagecodecs.tiff_decode(content)
+    except imagecodecs.TiffError:
+        return None
+
+
+def _is_plain(tags: Tags) -> bool:
+    """One page of whole bytes, with no palette, colour space or alpha."""
+    return (
+        not tags[_MORE_PAGES]
+        and tags.get(_PHOTOMETRIC) in ((1,), (2,))
+        and set(tags.get(_BITS, ())) in ({8}, {16}, {32}, {64})
+        and max(tags.get(_NUMBER_KIND, (1,))) <= 3  # not complex
+        and not any(tags.get(_EXTRA, ()))
+    )
+
+
+def _nodata(tags: Tags) -> float | None:
+    return float(tags[_GDAL_NODATA]) if tags.get(_GDAL_NODATA) else None
 
 
 def _simple_grid(height: int, width: int, size: Any, tie: Any, directory: Any) -> Grid | None:
@@ -153,38 +157,15 @@ def _gdal_metadata(xml: str, count: int) -> tuple[Any, ...]:
     return names, gains, biases, tags
 
 
-def _decode_array(tiff: tifffile.TiffFile) -> Raster:
-    series = tiff.series
-    if tiff.pages.first.photometric == tifffile.PHOTOMETRIC.PALETTE:
+def _decode_array(location: str, tags: Tags) -> Raster:
+    import tifffile
+
+    if tags.get(_PHOTOMETRIC) == (3,):
         raise ImageryError("it holds a colour palette, not bands. Export it as RGB.")
-    if len({part.shape for part in series}) > 1:
-        raise ImageryError("its pages differ in size. Save one file per band, or one stack.")
-    shape = [side for side in (len(series), *series[0].shape) if side > 1]
-    if len(shape) > 3:
-        raise ImageryError(f"it holds an array of shape {tuple(shape)}. Save one image per file.")
-    shape = [1] * (3 - len(shape)) + shape
-    bands_last = _bands_are_last(shape)
-    count, height, width = np.roll(shape, 1).tolist() if bands_last else shape
-    check_size(count, height, width, series[0].dtype, [(height, width)])
-    pixels = np.stack([part.asarray(maxworkers=1) for part in series]).reshape(shape)
-    pixels = pixels.transpose(2, 0, 1) if bands_last else pixels
-    if count == 4 and pixels.dtype == np.uint8 and is_alpha(pixels[3]):
-        pixels = pixels[:3] * (pixels[3] > 0)
-    nodata = tiff.pages.first.tags.valueof(_GDAL_NODATA)
-    names = (None,) * len(pixels)
-    return Decoded(
-        Header(Grid(height, width), pixels.dtype, names, nodata and float(nodata)), pixels
-    )
-
-
-def _bands_are_last(shape: list[int]) -> bool:
-    """tifffile keeps an array's shape and not its meaning."""
-    first, middle, last = shape
-    if first == last:
-        raise ImageryError(
-            f"in an array of shape {tuple(shape)} the bands could come first or last. "
-            "Save it as a GeoTIFF."
-        )
-    if middle in (first, last) and max(first, last) <= 13 and first > 1:
-        return first == middle  # a tiny square chip, which may have more bands than rows
-    return last < first
+    with tifffile.TiffFile(location) as tiff:
+        series = tiff.series
+        if len({part.shape for part in series}) > 1:
+            raise ImageryError("its pages differ in size. Save one file per band, or one stack.")
+        count, height, width, _ = array_layout((len(series), *series[0].shape))
+        check_size(count, height, width, series[0].dtype, [(height, width)])
+        return from_array(np.stack([part.asarray(maxworkers=1) for part in series]), _nodata(tags))

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 from sentinel_cls.errors import ImageryError
 
 _SOURCES = ("sourcefilename", "sourcedataset")
+_COMPUTING = ("ScaleOffset", "ScaleRatio", "LUT", "Exponent", "PixelFunctionType")
 
 
 def is_vrt(start: bytes) -> bool:
@@ -27,6 +28,17 @@ def linked_files(path: Path, above: tuple[Path, ...] = ()) -> list[Path]:
 
 def sources_by_layer(path: Path) -> list[tuple[Path, ...]]:
     return [tuple(_sources(layer, path)) for layer in _parse(path).findall("VRTRasterBand")]
+
+
+def first_sources(path: Path) -> list[tuple[Path, int] | None]:
+    """Each layer's first file and the layer in it, from 0. None where the VRT computes values."""
+    found: list[tuple[Path, int] | None] = []
+    for layer in _parse(path).findall("VRTRasterBand"):
+        files, number = _sources(layer, path), layer.findtext(".//SourceBand", "1")
+        computes = any(element.tag in _COMPUTING for element in layer.iter())
+        plain = files and number.isdecimal() and not computes
+        found.append((files[0], int(number) - 1) if plain else None)
+    return found
 
 
 def _parse(path: Path) -> ElementTree.Element:

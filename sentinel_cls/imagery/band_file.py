@@ -1,0 +1,144 @@
+"""One open file of an image: which bands it holds, where it has no data, and what it declares."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from sentinel_cls.bands import OTHER, SCL, band_name, spectral
+from sentinel_cls.errors import ImageryError
+from sentinel_cls.geo.grid import Window
+from sentinel_cls.imagery import dates, providers, radiometry
+from sentinel_cls.imagery.band_order import Layout, Names, choose_order, named_order
+from sentinel_cls.imagery.decoders import open_raster
+from sentinel_cls.imagery.nodata import Nodata, is_reflectance
+from sentinel_cls.imagery.notes import Note
+from sentinel_cls.imagery.options import ReadOptions
+from sentinel_cls.imagery.products import Member
+from sentinel_cls.imagery.radiometry import Radiometry
+from sentinel_cls.imagery.rasters import WithMask, is_alpha, sample_with_data
+from sentinel_cls.imagery.spectra import Spectrum
+
+_PER_BAND = Note("Each band has a file or variable of its own, named after it or by a STAC item")
+
+
+class BandFile:
+    """A stack, or one band's file. `layers` has the place of each band in it, and of SCL."""
+
+    def __init__(self, member: Member, options: ReadOptions) -> None:
+        self.member, self.raster = member, open_raster(member.location)
+        try:
+            self._drop_mask()
+            own = self.raster.header.nodata
+            self.nodata = Nodata(options.fills + (() if own is None or own != own else (own,)))
+            self._sample, self._valid = sample_with_data(self.raster, self.nodata)
+            self.layout = self._layout(options)
+        except BaseException:
+            self.raster.close()
+            raise
+        self.layers = {band: place for place, band in enumerate(self.layout.order) if band != OTHER}
+        self._bands = [band for band in self.layers if band != SCL]
+        self.is_reflectance = self._sample.dtype.kind == "f" and is_reflectance(self._values())
+        if self.is_reflectance:
+            self.nodata = replace(self.nodata, scale=max(options.scale or 1, 1))
+            self._valid &= self.nodata.valid(self._sample)
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        return Spectrum(self._sample, self._valid)
+
+    @property
+    def dates(self) -> dates.Dates | None:
+        member = self.member
+        return (
+            dates.from_tags(self.raster.header.tags)
+            or (member.asset.dates if member.asset else None)
+            or dates.from_path(member.path)
+            or (dates.from_path(member.source) if member.source else None)
+        )
+
+    def read(self, bands: Sequence[str], window: Window) -> tuple[np.ndarray, np.ndarray]:
+        """Raw values (bands, height, width), and where they are valid."""
+        raw = self.raster.read([self.layers[band] for band in bands], window)
+        valid = self.nodata.valid(raw)
+        if self.nodata.keeps_zero(raw.dtype) and not (lit := raw.any(axis=0)).all():
+            # The bands that were not asked for count too, or the answer would depend on the asking.
+            if others := [self.layers[band] for band in self._bands if band not in bands]:
+                lit |= self.raster.read(others, window).any(axis=0)
+            valid &= lit
+        return raw, valid
+
+    def by_declared_scaling(
+        self, xml: dict[str, Radiometry]
+    ) -> dict[Radiometry | None, dict[str, np.ndarray]]:
+        """Each band's sampled values, with NaN at nodata, under what the best metadata says."""
+        header, member = self.raster.header, self.member
+        sample = dict(zip(self._bands, self._values(), strict=True))
+        by_name = radiometry.from_name(member.path)
+        by_name = by_name or (radiometry.from_name(member.source) if member.source else None)
+        if by_name and by_name.scale != radiometry.DN_SCALE and header.dtype.kind != "u":
+            by_name = None  # Copernicus Browser scales only its integers
+        if sample and not (xml or member.asset or header.gains or header.biases):
+            return {_better(radiometry.from_tags(1, 0, header.tags), by_name): sample}
+        by_item = member.asset.declared if member.asset else (None,)
+        groups: dict[Radiometry | None, dict[str, np.ndarray]] = {}
+        for band, values in sample.items():
+            layer = self.layers[band]
+            gain, bias = header.gains.get(layer, 1.0), header.biases.get(layer, 0.0)
+            declared = (
+                xml.get(band)
+                or by_item[layer if len(by_item) == len(header.names) else 0]
+                or _better(radiometry.from_tags(gain, bias, header.tags), by_name)
+            )
+            groups.setdefault(declared, {})[band] = values
+        return groups
+
+    def _values(self) -> np.ndarray:
+        values = self._sample.astype(np.promote_types(self._sample.dtype, np.float32))
+        values[~self._valid] = np.nan
+        return values.reshape(len(values), -1)[[self.layers[band] for band in self._bands]]
+
+    def _drop_mask(self) -> None:
+        names, member = self.raster.header.names, self.member
+        of_one_band = len(names) == 2 and (member.band or band_name(member.path.stem) != OTHER)
+        called_so = len(names) > 1 and (names[-1] or "").lower() in ("datamask", "alpha")
+        if (of_one_band or called_so) and is_alpha(self.raster.sample()[-1]):
+            self.raster = WithMask(self.raster)
+
+    def _layout(self, options: ReadOptions) -> Layout:
+        member, header = self.member, self.raster.header
+        names, platform = header.names, member.asset.platform if member.asset else ""
+        if providers.is_landsat(member.source or member.path, header, platform):
+            if member.band or not options.bands:
+                raise ImageryError(
+                    "it is Landsat, whose band numbers mean other wavelengths than Sentinel-2's. "
+                    "Pass it over with data.exclude, or stack the bands and name each layer's "
+                    "nearest Sentinel-2 band in data.bands."
+                )
+            return choose_order((None,) * len(names), self.spectrum, options)
+        if not member.band:
+            picture = providers.false_colour(member.path) if len(names) == 3 else ""
+            return choose_order(self._best_names(), self.spectrum, options, picture)
+        if len(names) > 1:
+            raise ImageryError(
+                f"{member.path.name} is named as one band but has {len(names)} layers. If they "
+                "are bands, name the file itself. If they are dates, save one, as "
+                "`gdal_translate -b 1` does."
+            )
+        return Layout((member.band,), [_PER_BAND], named=True)
+
+    def _best_names(self) -> Names:
+        names, asset = self.raster.header.names, self.member.asset
+        if any(names) and named_order(names):
+            return names
+        if asset and len(asset.names) == len(names) and spectral(asset.names):
+            return asset.names
+        return (band_name(self.member.path.stem),) if len(names) == 1 else names
+
+
+def _better(by_tags: Radiometry | None, by_name: Radiometry | None) -> Radiometry | None:
+    """A lone scale tag tells no offset, and a product's name may."""
+    if by_tags and by_name and not by_tags.offset_stated and by_tags.scale == by_name.scale:
+        return by_name
+    return by_tags or by_name

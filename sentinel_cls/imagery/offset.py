@@ -1,0 +1,55 @@
+"""What the values alone say of the +1000 that products hold since processing baseline 04.00."""
+
+from collections.abc import Mapping
+from enum import Enum, auto
+
+import numpy as np
+
+from sentinel_cls.bands import CIRRUS
+
+_FLOOR = 950  # dark water dips a little under 1000 with the offset in; without it, far under
+_WIDE = 10**6  # pixels: so much ground has a shadow or clear water somewhere, even under haze
+
+
+class Sign(Enum):
+    """How far an image shows the offset."""
+
+    ABSENT = auto()  # too dark to hold it
+    UNCLEAR = auto()  # bright ground, which looks the same either way
+    DIPPING = auto()  # dark ground a little under 1000: haze, or the offset over very dark water
+    LIKELY = auto()  # dark ground just above 1000, where haze and sun glint can lift it too
+    PROVEN = auto()  # cirrus just above 1000, or all the dark ground of a wide scene
+
+
+def offset_sign(numbers: Mapping[str, np.ndarray], pixels: int = 0) -> Sign:
+    """`numbers` are each band's sampled digital numbers, NaN at nodata, of so many `pixels`."""
+    values = np.array(list(numbers.values()))
+    low, known = values < _FLOOR, values == values
+    if np.count_nonzero(low) > 0.01 * np.count_nonzero(known) and (values <= 700).any():
+        return Sign.ABSENT
+    under, valid = low.sum(axis=1), known.sum(axis=1)
+    if not valid.all():
+        return Sign.UNCLEAR
+    dips = (under > 0.05 * valid).any()
+    if CIRRUS in numbers:
+        dark = np.count_nonzero(numbers[CIRRUS] < 1300) > 0.25 * valid.max()
+        return Sign.PROVEN if dark and not dips else Sign.UNCLEAR
+    if not _has_dark_ground(numbers, int(valid.max())):
+        return Sign.UNCLEAR
+    if dips:
+        return Sign.DIPPING
+    return Sign.PROVEN if pixels >= _WIDE and not under.any() else Sign.LIKELY
+
+
+def _has_dark_ground(numbers: Mapping[str, np.ndarray], valid: int) -> bool:
+    """Whether leaves or water look as they would over a floor of 1000."""
+    if not {"B02", "B03", "B04", "B08"} <= numbers.keys():
+        return False
+    blue, green, red, nir = (numbers[band] for band in ("B02", "B03", "B04", "B08"))
+    # Most haze brightens blue the most, and so hides the green peak.
+    leaves = (nir - red > 1500) & (red < 1800) & (blue < 1650) & (green > blue + 50)
+    water = (np.minimum(nir, numbers.get("B11", nir)) < 1200) & (green > nir + 100) & (red < green)
+    if max(leaves.sum(), water.sum()) <= 0.1 * valid:
+        return False
+    # Noise has such pixels too; real ground is smooth enough for its bands to rise together.
+    return bool(np.nanmean(np.abs(blue - green)) < 500 and np.nanmean(np.abs(green - red)) < 800)

@@ -1,0 +1,164 @@
+"""Decides once for a data set how its files are read: band order, scale, offset and nodata.
+
+These belong to an export, and one chip of haze, sand or open water says little about them.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+from pathlib import Path
+from typing import NamedTuple
+
+from sentinel_cls.bands import spectral
+from sentinel_cls.errors import ImageryError, counted, some
+from sentinel_cls.geo.grid import Grid
+from sentinel_cls.imagery.band_order import OrderError, fitting_orders
+from sentinel_cls.imagery.dates import Dates
+from sentinel_cls.imagery.notes import Note
+from sentinel_cls.imagery.offset import Sign
+from sentinel_cls.imagery.options import DatasetDefaults, ReadOptions
+from sentinel_cls.imagery.radiometry import BASELINE_OFFSET, DN_SCALE
+from sentinel_cls.imagery.scene import Scene
+from sentinel_cls.imagery.spectra import Order, Spectrum
+
+_SURVEYED = 48  # files, spread evenly
+_OFFSET_SINCE = date(2022, 1, 25)  # when baseline 04.00 began
+
+
+class Seen(NamedTuple):
+    """One file, as it reads alone."""
+
+    path: Path
+    bands: tuple[str, ...]
+    grid: Grid
+    dates: Dates | None
+    reading: DatasetDefaults
+    sign: Sign | None
+    stack: tuple[Order, Spectrum] | None
+
+
+@dataclass
+class Survey:
+    """`options` hold what was decided, and `notes` why. `seen` is empty if no file opens."""
+
+    options: ReadOptions
+    seen: list[Seen] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+
+
+def survey(paths: Sequence[Path], options: ReadOptions) -> Survey:
+    """Look at some of the files. Defaults that `options` bring from a model are kept."""
+    result, refused = Survey(options), dict[Path, OrderError]()
+
+    def look(path: Path) -> None:
+        try:
+            with Scene(path, options) as s:
+                seen = Seen(path, s.bands, s.grid, s.dates, s.defaults, s.offset_sign, s.stack)
+                result.seen.append(seen)
+        except ImageryError as error:  # said in full when the file is read
+            if isinstance(error.__cause__, OrderError):
+                refused[path] = error.__cause__
+
+    for path in paths[:: math.ceil(len(paths) / _SURVEYED) or 1]:
+        look(path)
+    _require_one_order(result.seen, refused)
+    for path in paths if len(paths) > _SURVEYED else ():  # if all were bad, any good one will do
+        if result.seen:
+            break
+        look(path)
+    if result.seen and not options.defaults:
+        defaults, notes = _decide(result.seen, options)
+        result.options, result.notes = replace(options, defaults=defaults), notes
+        result.notes += _doubt_names(result.seen)
+    return result
+
+
+def _require_one_order(seen: list[Seen], refused: dict[Path, OrderError]) -> None:
+    """Water fits nearly any order. Where other files rule the usual one out, that holds for all."""
+    if not refused:
+        return
+    count = Counter(error.spectrum.count for error in refused.values()).most_common(1)[0][0]
+    errors = {path: error for path, error in refused.items() if error.spectrum.count == count}
+    passed = [s.stack[1] for s in seen if s.stack and len(s.reading.order or ()) == count]
+    spectra = [error.spectrum for error in errors.values()] + passed
+    if len(spectra) < max(2, (len(seen) + len(refused)) / 2):
+        return  # odd files, which are named one by one
+    against = sum(error.contradicted for error in errors.values())
+    assumed = {s.reading.order for s in seen}
+    if passed and against < len(spectra) / 2:
+        other_fits = set(fitting_orders(spectra)) - assumed
+        if against < max(2, len(spectra) / 10) or not other_fits:
+            return
+    why = Counter(error.why for error in errors.values()).most_common(1)[0][0]
+    raise ImageryError(
+        f"The band order of the set is unknown, going by {len(errors)} of {len(spectra)} files, "
+        f"such as {some(errors, 2)}: {OrderError(why, spectra, bool(against))}"
+    )
+
+
+def _decide(seen: list[Seen], options: ReadOptions) -> tuple[DatasetDefaults, list[Note]]:
+    signs = Counter(one.sign for one in seen)
+    shifted = signs[Sign.LIKELY] + signs[Sign.PROVEN]
+    absent = bool(signs[Sign.ABSENT]) and not _has_two_exports(seen, signs)
+    # If a tenth of the files go negative under a declared offset, it is removed in all.
+    voters = [one for one in seen if one.reading.offset_rejected]
+    if 10 * len(voters) < len(seen):
+        unsure = Sign.UNCLEAR, Sign.DIPPING, *([Sign.LIKELY] if absent else [])
+        voters = [one for one in seen if one.sign not in unsure] or seen
+    readings = Counter(replace(one.reading, order=None) for one in voters)
+    orders = Counter(one.reading.order for one in seen if one.reading.order)
+    usual = readings.most_common(1)[0][0]
+    if absent and usual.offset == BASELINE_OFFSET and not usual.overruled:
+        usual = replace(usual, offset=0.0)  # files that declare nothing follow their like
+    defaults = replace(
+        usual,
+        order=orders.most_common(1)[0][0] if orders else None,
+        offset_absent=absent or (options.offset == 0 and usual.scale == DN_SCALE),
+        nodata=options.nodata or (),
+    )
+    notes, looked_at = [], f"of {counted(len(seen), 'image')} looked at"
+    if len(seen) > 1 and absent:
+        text = f"{signs[Sign.ABSENT]} {looked_at} are too dark to hold it"
+        notes.append(Note(f"The set is read without the +1000 offset: {text}"))
+    elif shifted and signs[Sign.ABSENT]:
+        text = (
+            f"The set seems to mix two exports: {shifted} {looked_at} show the +1000 offset, and "
+            f"{signs[Sign.ABSENT]} are too dark for it. Bright ground shows neither, and is read "
+            f"with an offset of {usual.offset:g}. If it is one export, set data.offset"
+        )
+        notes.append(Note(text, True))
+    elif len(seen) > 1 and shifted:
+        text = f"{shifted} {looked_at} have their dark ground just above 1000, and none is darker"
+        unsure_of_it = signs[Sign.DIPPING] >= shifted / 4 and not signs[Sign.PROVEN]
+        text += " by much. If that is haze, set data.offset=0" if unsure_of_it else ""
+        notes.append(Note(f"The +1000 offset is taken off the set: {text}", unsure_of_it))
+    return defaults, notes
+
+
+def _has_two_exports(seen: list[Seen], signs: Counter[Sign | None]) -> bool:
+    """Whether the files that seem to hold the offset do, beside those that cannot, or are hazy."""
+    likely, absent = signs[Sign.LIKELY], signs[Sign.ABSENT]
+    if signs[Sign.PROVEN] or not likely:
+        return bool(signs[Sign.PROVEN])
+    recent = {
+        (one.sign, one.dates and one.dates[0] >= _OFFSET_SINCE)
+        for one in seen
+        if one.sign in (Sign.LIKELY, Sign.ABSENT)
+    }
+    if recent == {(Sign.LIKELY, True), (Sign.ABSENT, False)}:
+        return True
+    # Haze comes in every thickness, so it leaves files a little under 1000. An offset does not.
+    gradual = min(signs[Sign.DIPPING], absent) >= likely / 4
+    return likely >= (likely + absent) / 4 and not gradual
+
+
+def _doubt_names(seen: list[Seen]) -> list[Note]:
+    """Names are believed. But people do write ESA's list over a stack in another order."""
+    stacks = [one.stack for one in seen if one.stack and not one.reading.order]
+    doubts = [s.impossible(o) or s.unnatural(o) for o, s in stacks if len(spectral(o)) > 3]
+    found = Counter(filter(None, doubts))
+    if 2 * found.total() <= len(seen):
+        return []
+    return [Note(f"The band names in the files may be wrong: {found.most_common(1)[0][0]}", True)]

@@ -13,6 +13,7 @@ from sentinel_cls.runtime.console import log
 from sentinel_cls.runtime.files import atomic
 from sentinel_cls.runtime.locks import exclusive
 
+_EMPTY = Path(__file__).with_name("empty_mlflow.sql")
 _PATH_COLUMNS = {
     "experiments": "artifact_location",
     "runs": "artifact_uri",
@@ -25,18 +26,20 @@ def sqlite_uri(database: Path) -> str:
     return "sqlite:///" + "".join(quote(c) if c in "?%" else c for c in database.as_posix())
 
 
-def keep_up(database: Path, artifacts: Path, migrate: Callable[[str, bool], None]) -> None:
+def keep_up(database: Path, artifacts: Path, migrate: Callable[[str], None]) -> None:
     """Fit the file to the installed MLflow and to where it now lies. Writes only if it must.
 
-    `migrate` takes a database's address and whether it is new, and brings its tables up to date.
+    `migrate` takes a database's address, and brings its tables up to date.
     """
     major, minor, patch = map(int, re.findall(r"\d+", version("mlflow"))[:3])
     installed = 1_000_000 * major + 1000 * minor + patch
     with closing(sqlite3.connect(database, timeout=30)) as connection:
         if _fitted_to(connection) < installed:
             with exclusive(artifacts, quiet=True):
+                if new := _revision(connection) is None:
+                    connection.executescript(_EMPTY.read_text())
                 if _fitted_to(connection) < installed:  # another process may have been first
-                    _migrate_copy(connection, database, migrate)
+                    _migrate_copy(connection, database, migrate, new)
                     connection.execute(f"PRAGMA user_version = {installed}")
         _follow_move(connection, artifacts.as_uri())
 
@@ -52,7 +55,7 @@ def _revision(connection: sqlite3.Connection) -> str | None:
 
 
 def _migrate_copy(
-    connection: sqlite3.Connection, database: Path, migrate: Callable[[str, bool], None]
+    connection: sqlite3.Connection, database: Path, migrate: Callable[[str], None], new: bool
 ) -> None:
     """MLflow migrates in many steps, and cannot go on after a kill. Copying back is one step."""
     before = _revision(connection)
@@ -60,9 +63,9 @@ def _migrate_copy(
         file = Path(scratch, "mlflow.db")
         with closing(sqlite3.connect(file)) as copy:
             connection.backup(copy)
-            migrate(sqlite_uri(file), before is None)
+            migrate(sqlite_uri(file))
             if _revision(copy) != before:
-                if before:  # the file may be the user's own, and an older MLflow's
+                if not new:  # the file may be the user's own, and an older MLflow's
                     backup = database.with_name(f"{database.name}.before-{version('mlflow')}")
                     with atomic(backup) as partial, closing(sqlite3.connect(partial)) as old:
                         connection.backup(old)

@@ -35,6 +35,12 @@ def training_settings(config: Config) -> dict[str, Any]:
     return {key: value for key, value in flatten(dump).items() if key not in free_to_change}
 
 
+def data_title(cache: Cache) -> str:
+    """The data and the task, such as "eurosat: River"."""
+    data = cache.path.name.rpartition("-")[0]
+    return f"{data}: {task_name(cache.manifest.class_names)}".removesuffix(": positive")[:50]
+
+
 class RunRecorder:
     """Writes one training's run.json and its MLflow run. `cleanup` holds its lock."""
 
@@ -94,6 +100,7 @@ class RunRecorder:
         data = manifest.model_dump(
             include={"fingerprint", "chips", "positives", "splits", "split_by", "size"}
         )
+        self.tracker.dataset(data_title(self.cache), manifest.fingerprint, self.cache.path, data)
         self.tracker.params(
             manifest.settings | settings | flatten({"data": data, "train": recipe}) | facts
         )
@@ -106,12 +113,8 @@ class RunRecorder:
             for key, value in given(self.config).items()
             if key.startswith(("model.", "train.")) and len(str(value)) < 16
         ]
-        data = self.cache.path.name.rpartition("-")[0]
-        task = f"{data}: {task_name(self.cache.manifest.class_names)}".removesuffix(": positive")[
-            :50
-        ]
         part = [f"fold {fold[0] + 1}/{fold[1]}"] if fold else []
-        return " ".join([f"#{number}", task, *changed[-4:], *part])
+        return " ".join([f"#{number}", data_title(self.cache), *changed[-4:], *part])
 
     def epoch(self, metrics: dict[str, float], epoch: int, epochs: int) -> None:
         self.tracker.metrics(metrics, epoch)
@@ -130,6 +133,14 @@ class RunRecorder:
                 "best_val_average_precision": run.record.val_average_precision,
                 "train_seconds": run.record.seconds,
             }
+        )
+        manifest, quality = self.cache.manifest, run.record.val_average_precision
+        self.tracker.describe(
+            [
+                f"Not evaluated yet. Average precision is {quality:.3f} on validation.",
+                f"{manifest.chips:,} chips, {manifest.positives:,} of them positive, "
+                f"split {manifest.split_by}.",
+            ]
         )
         if not run.record.trial:
             self.tracker.model(run.model)

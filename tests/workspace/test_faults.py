@@ -117,7 +117,7 @@ def test_a_migration_that_stops_halfway_changes_nothing(project):
         connection.execute("PRAGMA user_version = 0")
     before = database.read_bytes()
 
-    def migrate(uri, new):
+    def migrate(uri):
         with closing(sqlite3.connect(uri.removeprefix("sqlite:///"))) as connection:
             connection.execute("DROP TABLE runs")
         raise KeyboardInterrupt

@@ -23,7 +23,7 @@ export SENTINEL_CLS_SAMPLES ?= $(realpath ../shared/samples)
 
 # Each stage needs the one before it, so `make -j` must not overlap them.
 .NOTPARALLEL:
-.PHONY: help install ingest train evaluate export predict review sweep profile ui test lint bench
+.PHONY: help install fetch ingest train evaluate export predict review sweep profile ui test lint bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  %-10s%s\n", $$1, $$2 }' Makefile
@@ -40,6 +40,9 @@ $(installed): pyproject.toml constraints.txt
 	"$(VENV)/bin/python" -m pip install --constraint constraints.txt --editable ".[dev]"
 	@touch "$@"
 
+fetch: $(installed) ## Fetch imagery from a STAC catalogue, around data.labels or for fetch.area
+	@$(cli) fetch $(settings) $(call option,--model,MODEL)
+
 ingest: $(installed) ## Turn imagery and labels into a cache; with no DATA, the demo
 	@$(cli) ingest $(stage)
 
@@ -52,7 +55,7 @@ evaluate: $(installed) ## Score the latest run, and write its report
 export: $(installed) ## Write pruned and quantised ONNX models
 	@$(cli) export $(stage) $(overwrite)
 
-predict: $(installed) ## Label the chips or map the scenes at INPUT; with none, the demo scene
+predict: $(installed) ## Label the chips or map the scenes at INPUT; with none, fetch.area or the demo
 	@$(cli) predict $(settings) $(overwrite) $(call option,--model,MODEL) $(call option,--out,OUT) $(call option,--,INPUT)
 
 review: $(installed) ## List the mapped chips most worth labelling

@@ -25,6 +25,10 @@ class LabelError(SentinelError):
         self.stand_in = stand_in or {}
 
 
+class CatalogError(SentinelError):
+    """A STAC catalogue or one of its files cannot be reached, or has nothing that fits."""
+
+
 class StoreError(SentinelError):
     """A cache, run, checkpoint or model is missing, damaged or too new."""
 

@@ -110,6 +110,20 @@ def _stage(summary: Callable[[Any], None]) -> Callable[[Stage], None]:
     return register
 
 
+@app.command()
+def fetch(
+    config: Pipeline = None,
+    workdir: Workdir = None,
+    set_: Settings = None,
+    run: RunId = None,
+    model: Model = None,
+    json: Json = False,
+) -> None:
+    """Fetch imagery from a STAC catalogue, around data.labels or for fetch.area."""
+    result = sentinel_cls.run_fetch(_config(config, None, workdir, set_), run, model)
+    _show(result, summaries.fetch, json)
+
+
 @_stage(summaries.ingest)
 def ingest(config: "Config", run: str | None) -> Any:
     """Turn imagery and labels into a cache of chips. With no data, the demo."""
@@ -182,7 +196,7 @@ def export(
 def predict(
     inputs: Annotated[
         list[Path] | None,
-        typer.Argument(help="Chips, scenes or folders. [default: the demo scene]"),
+        typer.Argument(help="Chips, scenes or folders. [default: fetch.area, or the demo scene]"),
     ] = None,
     model: Model = None,
     out: Annotated[
@@ -199,6 +213,10 @@ def predict(
     from sentinel_cls.stages.predict import choose_model, run_predict
 
     classifier, loaded = choose_model(_config(config, None, workdir, set_), model, run)
+    if not inputs and loaded.fetch.area:
+        from sentinel_cls.stages.fetch import scenes_to_map
+
+        inputs = scenes_to_map(loaded, classifier.spec)
     result = run_predict(classifier, inputs or [], out, loaded, overwrite)
     (summaries.as_json if json else summaries.predict)(result)
     sys.stdout.flush()
@@ -255,9 +273,10 @@ def inspect(
     json: Json = False,
 ) -> None:
     """Show what is understood of an image or a folder, and on what evidence."""
+    from sentinel_cls.catalog.folders import with_fetched
     from sentinel_cls.stages.inspect import run_inspect
 
-    _show(run_inspect(_config(config, path, workdir, set_)), summaries.inspect, json)
+    _show(run_inspect(with_fetched(_config(config, path, workdir, set_))), summaries.inspect, json)
 
 
 @app.command()

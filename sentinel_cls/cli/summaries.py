@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from sentinel_cls.stages.compare import Comparison
     from sentinel_cls.stages.evaluate import EvaluateResult
     from sentinel_cls.stages.export import ExportResult
+    from sentinel_cls.stages.fetch import FetchResult
     from sentinel_cls.stages.ingest import IngestResult
     from sentinel_cls.stages.inspect import Inspection
     from sentinel_cls.stages.predict import PredictResult
@@ -28,6 +29,15 @@ def as_json(result: Any) -> None:
         return os.fspath(value) if isinstance(value, os.PathLike) else value.model_dump()
 
     print(json.dumps(result if isinstance(result, dict) else asdict(result), default=plain))
+
+
+def fetch(result: FetchResult) -> None:
+    if result.labels:
+        fetch(result.labels)
+    there = len(result.scenes) - result.fetched
+    reused = f" ({there:,} fetched earlier)" if there else ""
+    show(f"{counted(len(result.scenes), 'scene')}{reused} from {counted(result.items, 'item')}")
+    show(f"Imagery: {result.folder}")
 
 
 def ingest(result: IngestResult) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from sentinel_cls.catalog.folders import with_fetched
 from sentinel_cls.config.sections import Config
 from sentinel_cls.workspace.workspace import Workspace
 
@@ -25,9 +26,12 @@ class IngestResult:
 
 
 def run_ingest(config: Config) -> IngestResult:
-    """Turn imagery and labels into a cache, or find that it is there already."""
+    """Turn imagery and labels into a cache, or find that it is there already.
+
+    With labels and no imagery named, the imagery is what `fetch` got for those labels.
+    """
     caches = Workspace(config.workdir).caches
-    cache, decoded = caches.ingest(config)
+    cache, decoded = caches.ingest(with_fetched(config))
     caches.make_latest(cache)
     cache.log_notes()
     return IngestResult(

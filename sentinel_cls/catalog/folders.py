@@ -1,0 +1,144 @@
+"""The fetched folders of a work directory, and which of them some labels or an area mean."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pydantic import BaseModel
+
+from sentinel_cls.catalog.recipe import Recipe, differences
+from sentinel_cls.config.loading import with_settings
+from sentinel_cls.config.sections import Config, DataConfig, FetchConfig
+from sentinel_cls.dataset.inputs import FETCH_RECORD
+from sentinel_cls.errors import ConfigError, StoreError
+from sentinel_cls.runtime.console import log
+from sentinel_cls.runtime.files import parse_stored, write_json
+
+if TYPE_CHECKING:
+    from sentinel_cls.catalog.ground import Ground
+
+FETCHED = "fetched"
+
+
+class Record(BaseModel):
+    """The content of .fetch.json, which is written last: a folder that has one is whole."""
+
+    format: int = 1
+    recipe: Recipe
+    ground: str  # a digest of the labels' or the area's geometries and dates
+    files: list[str]  # that they came from
+    size: int  # of the chips that there is room for
+    surroundings: bool  # whether there is ground for negatives around the labels
+    scenes: dict[str, int]  # each file's bytes
+    items: int
+    empty_share: float
+    unclear: list[str]
+    skipped: list[str]
+
+
+class Fetched(NamedTuple):
+    """A folder whose fetch was finished."""
+
+    folder: Path
+    record: Record
+
+    @classmethod
+    def open(cls, folder: Path) -> "Fetched | None":
+        with suppress(OSError, ValueError):  # fetching again mends it
+            return cls(folder, parse_stored(Record, (folder / FETCH_RECORD).read_bytes(), folder))
+        return None
+
+    def save(self) -> None:
+        write_json(self.folder / FETCH_RECORD, self.record.model_dump(mode="json"))
+
+    @property
+    def scenes(self) -> list[Path]:
+        return [self.folder / name for name in self.record.scenes]
+
+    @property
+    def whole(self) -> bool:
+        sizes = (path.is_file() and path.stat().st_size for path in self.scenes)
+        return list(sizes) == list(self.record.scenes.values())
+
+
+def finished(workdir: Path) -> Iterator[Fetched]:
+    folders = sorted(record.parent for record in (workdir / FETCHED).glob(f"*/{FETCH_RECORD}"))
+    return filter(None, map(Fetched.open, folders))
+
+
+def with_fetched(config: Config) -> Config:
+    """Where there are labels and no imagery is named: with the folder that was fetched for them."""
+    data, asked = config.data, config.fetch.given().keys() - {"area"}
+    if data.path or data.url or not data.labels:
+        return config
+    every = list(finished(config.workdir))
+    files = [str(file.resolve()) for file in data.labels]
+    if not asked and not any(set(one.record.files) & set(files) for one in every):
+        return config
+    from sentinel_cls.catalog.ground import around_labels  # slow to import, and seldom needed
+
+    ground = around_labels(data)
+    found = _choose(every, ground, config.fetch, None, data)
+    settings: dict[str, Any] = {"data.path": found.folder, "data.size": found.record.size}
+    if ground.surroundings and not data.unlabelled:
+        settings["data.unlabelled"] = "negative"
+        log.warning(
+            "Every label is positive, so the ground fetched around them counts as negative. If it "
+            "holds unlabelled positives, label them or add negatives. data.unlabelled says which"
+        )
+    return with_settings(config, settings | ({"data.size": data.size} if data.size else {}))
+
+
+def fetched_area(config: Config, remembered: Mapping[str, Any] | None) -> Fetched:
+    """The folder of `fetch.area`. `remembered` is the recipe of the model that is to map it."""
+    from sentinel_cls.catalog.ground import of_area
+
+    assert config.fetch.area
+    ground = of_area(config.fetch.area)
+    return _choose(list(finished(config.workdir)), ground, config.fetch, remembered, DataConfig())
+
+
+def _choose(
+    every: Sequence[Fetched],
+    ground: "Ground",
+    settings: FetchConfig,
+    remembered: Mapping[str, Any] | None,
+    data: DataConfig,
+) -> Fetched:
+    """The one of this very recipe, or else the only one that agrees with the settings given."""
+    recipe = Recipe.of(settings, remembered)
+    here = [one for one in every if one.record.ground == ground.key]
+    agreeing = [one for one in here if one.record.recipe == recipe] or [
+        one for one in here if not differences(settings, one.record.recipe.model_dump(mode="json"))
+    ]
+    roomy = [
+        one
+        for one in agreeing
+        if one.record.size >= (data.size or 0) and one.record.surroundings >= ground.surroundings
+    ]
+    if len(recipes := {one.record.recipe for one in roomy}) > 1:
+        listed = "".join(f"\n  {text}" for text in sorted(map(str, recipes)))
+        raise ConfigError(
+            f"{ground.name} was fetched in several ways:{listed}\n"
+            "Give the same fetch.* settings as when the one that you mean was fetched."
+        )
+    if not roomy:
+        if agreeing:
+            why = "with too little ground around the labels for data.size and data.unlabelled"
+        elif here:
+            why = f"only as {here[0].record.recipe}"
+        elif any(set(one.record.files) & set(ground.files) for one in every):
+            why = "before it was changed"
+        else:
+            why = ""
+        state = f"was fetched {why}" if why else "is not fetched, or not to the end"
+        raise StoreError(
+            f"The imagery of {ground.name} {state}. Run `make fetch` or `sentinel-cls "
+            "fetch` with these settings first: it downloads only the scenes that are missing."
+        )
+    found = min(roomy, key=lambda one: (one.record.size != ground.size, one.record.surroundings))
+    if not found.whole:
+        raise StoreError(f"Scenes in {found.folder} are missing or changed. Run fetch again.")
+    log.info(f"Imagery: {found.folder}, fetched as {found.record.recipe}")
+    return found

@@ -1,0 +1,138 @@
+"""What a STAC item says of one Sentinel-2 tile, and which items are one look at the ground."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from pathlib import PurePosixPath
+from typing import NamedTuple, Self
+
+import pystac
+import shapely
+
+from sentinel_cls.bands import OTHER, band_name
+from sentinel_cls.catalog.sites import METRES, in_zone, unwrapped
+from sentinel_cls.imagery import radiometry
+from sentinel_cls.imagery.metadata import declared_scaling
+from sentinel_cls.imagery.radiometry import Radiometry
+
+# The tiles of one pass are minutes apart, and a satellite's next pass a hundred minutes.
+_ONE_PASS = timedelta(minutes=30)
+
+
+class Asset(NamedTuple):
+    """One band's file. `corner` is its top left in zone pixels, where the item tells."""
+
+    href: str
+    scaling: Radiometry | None
+    metres: float | None
+    corner: tuple[int, int] | None
+
+
+@dataclass(eq=False)
+class Item:
+    """As much of a STAC item as fetching needs: the whole JSON is tens of kilobytes."""
+
+    id: str
+    time: datetime
+    platform: str
+    cloud: float | None  # a share of the tile
+    version: tuple[str, str]  # the processing baseline, and when it was processed
+    epsg: int | None
+    doubtful: bool  # Earth Search's word that the offset is still in, which is sometimes wrong
+    footprint: shapely.Geometry
+    assets: dict[str, Asset]  # by band
+    _projected: dict[int, shapely.Geometry] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, item: pystac.Item) -> Self:
+        properties = item.properties
+
+        def first(*keys: str) -> str:
+            return next((str(properties[key]) for key in keys if properties.get(key)), "")
+
+        found: dict[str, list[Asset]] = {}
+        for key, asset in item.assets.items():
+            if (band := _band(key, asset)) != OTHER:
+                found.setdefault(band, []).append(_asset(asset, item))
+        codes = [f.get("proj:code") or f.get("proj:epsg") for f in _all_fields(item)]
+        code = re.fullmatch(r"(?:EPSG:)?(\d+)", str(next(filter(None, codes), "")))
+        time = item.datetime or item.common_metadata.start_datetime
+        assert time  # pystac accepts no item without one
+        cloud = properties.get("eo:cloud_cover")
+        outline = shapely.geometry.shape(item.geometry) if item.geometry else None
+        return cls(
+            item.id,
+            time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC),
+            first("platform").lower(),
+            None if cloud is None else float(cloud) / 100,
+            (
+                first("s2:processing_baseline", "processing:version"),
+                first("s2:generation_time", "processing:datetime", "created"),
+            ),
+            int(code[1]) if code else None,
+            properties.get("earthsearch:boa_offset_applied") is False,
+            shapely.make_valid(unwrapped(outline)) if outline else shapely.Polygon(),
+            {band: min(assets, key=_preference) for band, assets in found.items()},
+        )
+
+    def ground(self, epsg: int) -> shapely.Geometry:
+        """Where it has pixels, in a zone's pixels."""
+        if epsg not in self._projected:
+            self._projected[epsg] = shapely.make_valid(in_zone(self.footprint, epsg))
+        return self._projected[epsg]
+
+
+def acquisitions(items: Iterable[Item], epsg: int) -> list[tuple[Item, ...]]:
+    """The items of each pass of a satellite, the earliest pass first.
+
+    A pixel comes from the first of a pass's items that has it. So overlapping tiles and
+    reprocessed duplicates count once, and the halves of a split datastrip complete each other.
+    """
+    passes: list[list[Item]] = []
+    for item in sorted(items, key=lambda item: (item.platform, item.time, item.id)):
+        last = passes[-1][-1] if passes else None
+        if last and last.platform == item.platform and item.time - last.time < _ONE_PASS:
+            passes[-1].append(item)
+        else:
+            passes.append([item])
+    return [
+        # Those that need no reprojection, and then the newest processing.
+        tuple(sorted(those, key=lambda item: (item.epsg == epsg, item.version), reverse=True))
+        for those in sorted(passes, key=lambda those: those[0].time)
+    ]
+
+
+def tile_cloud(acquisition: Sequence[Item]) -> float:
+    return 1.0 if acquisition[0].cloud is None else acquisition[0].cloud
+
+
+def _all_fields(item: pystac.Item) -> list[dict]:
+    return [item.properties, *(asset.extra_fields for asset in item.assets.values())]
+
+
+def _band(key: str, asset: pystac.Asset) -> str:
+    layers = asset.extra_fields.get("eo:bands") or asset.extra_fields.get("bands") or [{}]
+    if len(layers) > 1 or not (asset.media_type or "image/").startswith("image/"):
+        return OTHER
+    named = band_name(layers[0].get("name"))
+    return band_name(key) if named == OTHER else named
+
+
+def _asset(asset: pystac.Asset, item: pystac.Item) -> Asset:
+    fields = asset.extra_fields
+    layer = (fields.get("raster:bands") or fields.get("bands") or [{}])[0]
+    scaling = declared_scaling(fields | layer, item.properties)
+    product = PurePosixPath(item.properties.get("s2:product_uri") or item.id)
+    grid = fields.get("proj:transform")
+    return Asset(
+        asset.get_absolute_href() or asset.href,
+        scaling or radiometry.from_name(product),
+        grid[0] if grid else fields.get("gsd"),
+        (round(-grid[5] / METRES), round(grid[2] / METRES)) if grid else None,
+    )
+
+
+def _preference(asset: Asset) -> tuple[bool, float]:
+    """Open to all before requester-pays, and then the finest."""
+    return not asset.href.startswith("http"), asset.metres or 0

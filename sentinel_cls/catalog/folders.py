@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pydantic import BaseModel
 
 from sentinel_cls.catalog.recipe import Recipe, differences
-from sentinel_cls.config.loading import with_settings
+from sentinel_cls.config.loading import flatten, under, with_settings
 from sentinel_cls.config.sections import Config, DataConfig, FetchConfig
 from sentinel_cls.dataset.inputs import FETCH_RECORD
 from sentinel_cls.errors import ConfigError, StoreError
@@ -88,6 +88,22 @@ def with_fetched(config: Config) -> Config:
             "holds unlabelled positives, label them or add negatives. data.unlabelled says which"
         )
     return with_settings(config, settings | ({"data.size": data.size} if data.size else {}))
+
+
+def other_imagery(config: Config, recipe: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The `fetch` settings given for labels that contradict a cache's or a model's recipe."""
+    for_a_map = config.fetch.area and not config.data.labels
+    return {} if for_a_map or config.data.path else differences(config.fetch, recipe)
+
+
+def under_run(config: Config, stored: Mapping[str, Any]) -> Config:
+    """A run's settings under the given ones. Other labels or dates mean another fetched folder."""
+    earlier = stored.get("data.path") and Fetched.open(Path(stored["data.path"]))
+    recipe = earlier.record.recipe.model_dump(mode="json") if earlier else None
+    if recipe and not config.data.path and (config.data.labels or other_imagery(config, recipe)):
+        stored = {**stored, "data.path": None, **flatten({"fetch": recipe})}
+        return with_fetched(under(config, stored))
+    return under(config, stored)
 
 
 def fetched_area(config: Config, remembered: Mapping[str, Any] | None) -> Fetched:

@@ -74,10 +74,12 @@ def _config(
 
 def _like_run(config: "Config", run: str | None) -> "Config":
     """With `run`, that run's settings lie under the given ones."""
-    from sentinel_cls.config.loading import under
+    from sentinel_cls.catalog.folders import under_run
     from sentinel_cls.workspace.workspace import Workspace
 
-    return under(config, Workspace(config.workdir).run(run).record.settings) if run else config
+    if not run:
+        return config
+    return under_run(config, Workspace(config.workdir).run(run).record.settings)
 
 
 def _folder(workdir: Path | None) -> Path:

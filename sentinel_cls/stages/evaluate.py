@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sentinel_cls.catalog.folders import other_imagery, under_run, with_fetched
 from sentinel_cls.config.loading import PathLike, data_settings, flatten, under
 from sentinel_cls.config.sections import Config
 from sentinel_cls.dataset.cache import Cache
@@ -96,6 +97,8 @@ def run_evaluate(
 def _test_set(
     config: Config, workspace: Workspace, run: Run | None, model: Classifier
 ) -> tuple[Cache, list[str]]:
+    if other_imagery(config, model.spec.fetch):  # such as the same labels in another year
+        config = under_run(config, run.record.settings if run else {})
     asked = data_settings(config, only_given=True)
     if run and not asked:
         return workspace.cache_of(run), []
@@ -109,7 +112,7 @@ def _test_set(
         why = "differ from the run's" if run else "are needed: the model's run is not here"
         raise ConfigError(f"Data settings {why}. Name the labelled set to evaluate on with --data.")
     log.info("These are not the run's own data settings: every chip counts as a test chip")
-    cache = other_set.ingest_for_test(config, model.spec)
+    cache = other_set.ingest_for_test(with_fetched(config), model.spec)
     cache.log_notes()
     return cache, other_set.doubts(cache, model.spec, config)
 

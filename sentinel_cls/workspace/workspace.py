@@ -3,7 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
-from sentinel_cls.config.loading import data_settings, under, with_settings
+from sentinel_cls.catalog.folders import other_imagery, under_run
+from sentinel_cls.config.loading import data_settings, with_settings
 from sentinel_cls.config.sections import Config
 from sentinel_cls.dataset.cache import Cache
 from sentinel_cls.errors import StoreError, some
@@ -67,9 +68,11 @@ class Workspace:
         """The run's own cache, unless data settings are given. With no run, the latest."""
         if run is None:
             return self.caches.latest(config)
-        if not data_settings(config, only_given=True):
+        own = self.caches.with_fingerprint(run.record.fingerprint, run.record.cache)
+        recipe = own.manifest.fetch if own else None
+        if not (data_settings(config, only_given=True) or other_imagery(config, recipe)):
             return self.cache_of(run, in_fold=False)
-        config = under(config, run.record.settings)
+        config = under_run(config, run.record.settings)
         # Every data setting counts, so that none is filled in from another ingest.
         return self.caches.latest(with_settings(config, data_settings(config)))
 

@@ -162,7 +162,9 @@ class Builder:
             reader_version=READER_VERSION,
             labelling_version=LABELLING_VERSION,
             key=self.key,
-            label_files=[*map(str, self.inputs.label_files)] if self.config.data.labels else None,
+            label_files=[*map(str, self.inputs.named_label_files)]
+            if self.config.data.labels
+            else None,
             settings=data_settings(self.config),
             signature=self.inputs.signature,
             decoding=plan.key,

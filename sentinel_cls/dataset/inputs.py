@@ -9,16 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from sentinel_cls.config.sections import Config, DataConfig
-from sentinel_cls.errors import ConfigError, ImageryError, LabelError, some
+from sentinel_cls.errors import ConfigError, ImageryError, LabelError
+from sentinel_cls.imagery import vrt
+from sentinel_cls.imagery.finding import ANY_BAND, SIDECARS, by_pattern, holds_image
+from sentinel_cls.imagery.folders import walk
 from sentinel_cls.imagery.metadata import MAX_SHARED_ITEMS, PRODUCT_XMLS
-from sentinel_cls.imagery.products import ANY_BAND, SIDECARS, by_pattern, holds_image, locate, walk
-from sentinel_cls.labels.formats import TABLE_SUFFIXES, VECTOR_SUFFIXES, files_in
+from sentinel_cls.imagery.products import locate
+from sentinel_cls.labels import discovery
+from sentinel_cls.labels.discovery import is_detections
 from sentinel_cls.runtime.files import digest
+
+__all__ = ["DEMO_SCENE", "FETCH_RECORD", "Inputs", "is_detections", "resolve_data"]
 
 DEMO_SCENE = Path(__file__).resolve().parents[1] / "demo" / "scene"
 _DEMO_LABELS = DEMO_SCENE.with_name("salt_marsh.geojson")
-# Tables that we write, and that must never be taken for labels unasked.
-_OWN_HEADERS = (b"path,probability,label", b"path,window,")
 FETCH_RECORD = ".fetch.json"
 
 Stamp = tuple[int, int, int]
@@ -34,6 +38,8 @@ def resolve_data(config: Config) -> DataConfig:
             update={"path": config.workdir / "downloads" / digest(data.checksum)}
         )
     extra = [file for file in data.labels or () if file.resolve() != _DEMO_LABELS]
+    if len(extra) == len(data.labels or ()) and not all(map(discovery.is_review, extra)):
+        return data.model_copy(update={"path": DEMO_SCENE})  # only a review adds to the demo's
     demo = {"path": DEMO_SCENE, "labels": (_DEMO_LABELS, *extra), "size": data.size or 32}
     return data.model_copy(update=demo | {"unlabelled": data.unlabelled or "negative"})
 
@@ -91,6 +97,16 @@ class Inputs:
                 return [_stamp(member.location) for member in locate(self.root).members]
         return []
 
+    @cached_property
+    def _linked(self) -> dict[str, list[Stamp]]:
+        """Of the files behind each VRT, which may lie anywhere."""
+        found = {}
+        for folder, names in self._stamps.items():
+            for path in (Path(folder, name) for name in names if name.lower().endswith(".vrt")):
+                with suppress(ImageryError):  # said in full when the image is read
+                    found[str(path)] = [_stamp(file) for file in vrt.linked_files(path)]
+        return found
+
     @property
     def fetch_recipe(self) -> dict[str, Any] | None:
         """The settings of `fetch` that made this imagery, if it made it."""
@@ -98,23 +114,21 @@ class Inputs:
         return json.loads(record.read_bytes())["recipe"] if record.is_file() else None
 
     @cached_property
+    def named_label_files(self) -> list[Path]:
+        return [self._find(file) for file in self.data.labels or ()]
+
+    @cached_property
     def label_files(self) -> list[Path]:
+        """Those in data.labels, or else those among the data; and any lists of splits."""
+        names = {folder: [*those] for folder, those in self._names.items()}
+        if self.test_region and self.test_region.name in names.get(
+            str(self.test_region.parent), ()
+        ):
+            names[str(self.test_region.parent)].remove(self.test_region.name)
+        lists = discovery.find_split_lists(names) if self._whole_folder else []
         if self.data.labels is not None:
-            return [self._find(file) for file in self.data.labels]
-        suffixes = VECTOR_SUFFIXES + (TABLE_SUFFIXES if self.root.is_dir() else ())
-        files = [
-            Path(folder, name)
-            for folder, names in self._names.items()
-            for name in names
-            if name.lower().endswith(suffixes) or name.lower() == "labels.txt"
-        ]
-        files = [file for file in files if file != self.test_region and not _is_ours(file)]
-        if len(files) > 1:
-            raise LabelError(
-                f"There are several label files: {some(files)}. Name yours in data.labels, or "
-                "set data.labels=[] to use class folders."
-            )
-        return files
+            return list(dict.fromkeys([*self.named_label_files, *lists]))
+        return discovery.find_label_files(self.root, names, lists, self.data) + lists
 
     def _find(self, file: Path) -> Path:
         for place in (file, self.root / file, self.root.parent / file):
@@ -125,13 +139,15 @@ class Inputs:
     @cached_property
     def signature(self) -> str:
         """Changes with any file that the cache depends on."""
-        files = [*files_in(self.label_files), *filter(None, [self.test_region])]
+        files = [*discovery.files_in(self.label_files), *filter(None, [self.test_region])]
+        masks = [(file.name, _stamp(file)) for file in files if discovery.is_mask(file)]
+        files = [file for file in files if not discovery.is_mask(file)]
         files += [f.with_suffix(s) for f in files if f.suffix == ".shp" for s in (".dbf", ".prj")]
         # QGIS keeps recent edits of a GeoPackage in a file beside it.
         files += [f.with_suffix(".gpkg-wal") for f in files if f.suffix == ".gpkg"]
         contents = [digest(file.read_bytes().hex()) if file.is_file() else None for file in files]
         stamps = {folder: found for folder, found in self._stamps.items() if found}
-        return digest(stamps, contents, self._described)
+        return digest(stamps, contents, [*self._described, *masks, *self._linked.values()])
 
     def stamp(self, image: Path) -> str:
         """Changes with any file that this image's pixels depend on."""
@@ -150,7 +166,8 @@ class Inputs:
             for file in files
             for other in (file, f"{file}.aux.xml", f"{file}.msk", *_sidecars_of(file))
         ]
-        return digest([stamps[file] for file in related + self._shared(folder) if file in stamps])
+        found = [stamps[file] for file in related + self._shared(folder) if file in stamps]
+        return digest(found + self._linked.get(text, []))
 
     @cached_property
     def _trees(self) -> dict[str, list[str]]:
@@ -175,16 +192,3 @@ class Inputs:
 def _sidecars_of(name: str) -> list[str]:
     stem = name.rpartition(".")[0] or name
     return [stem + suffix for suffix in SIDECARS]
-
-
-def is_detections(path: Path) -> bool:
-    """Whether a vector file holds a model's detections, which must never pass for labels."""
-    with path.open("rb") as file:
-        start = file.read(2**17)
-    return b"mean_probability" in start or b'"name": "detections"' in start
-
-
-def _is_ours(file: Path) -> bool:
-    with file.open("rb") as stream:
-        start = stream.read(200)
-    return start.startswith(_OWN_HEADERS) or is_detections(file)

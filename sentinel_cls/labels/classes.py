@@ -6,14 +6,13 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from sentinel_cls.config.sections import DataConfig
 from sentinel_cls.errors import LabelError, did_you_mean, some
+from sentinel_cls.imagery.notes import Note
 
 _YES = {"1", "yes", "y", "true", "t", "positive", "positives", "pos", "present"}
 _NO = {"0", "no", "n", "false", "f", "negative", "negatives", "neg", "absent"}
 _REST = {"other", "others", "background", "none", "rest"}
 _BLANK = {"", "nan", "na", "n/a", "#n/a", "null", "<na>", "?", "-"}
-_LABEL_COLUMNS = ("label", "labels", "class", "class name", "classname", "target", "answer", "y")
 UNLABELLED = "unlabelled"
 
 
@@ -44,51 +43,61 @@ def find_column(names: Iterable[str], wanted: Iterable[str]) -> str | None:
     return next((keys[key] for key in wanted if key in keys), None)
 
 
-def label_column(
-    names: Sequence[str], candidates: Sequence[str], data: DataConfig, file: object
-) -> str | None:
-    """The column with the classes, among those not known to hold something else."""
-    if data.label_column:
-        if found := find_column(names, [class_key(data.label_column.replace("_", " "))]):
-            return found
-        if data.label_column.isdecimal() and 0 < int(data.label_column) <= len(names):
-            return names[int(data.label_column) - 1]
-        # A review file names its column "label", whatever the first file calls its own.
-        if len(data.labels or ()) > 1 and "label" in names:
-            return "label"
-        raise LabelError(
-            f"data.label_column: {file} has no column {data.label_column!r}."
-            f"{did_you_mean(data.label_column, names)} Its columns are {some(names, 20)}."
-        )
-    if find_column(candidates, ["x"]) and find_column(candidates, ["y"]):  # coordinates
-        candidates = [name for name in candidates if class_key(name) not in ("x", "y")]
-    if found := find_column(candidates, _LABEL_COLUMNS):
-        return found
-    if len(candidates) > 1:
-        raise LabelError(
-            f"{file}: it is unclear which column holds the labels. "
-            f"Set data.label_column to one of {some(candidates, 20)}."
-        )
-    return candidates[0] if candidates else None
+def is_yes(name: str) -> bool:
+    return class_key(name) in _YES
+
+
+def classes_in(cells: Collection[str]) -> dict[str, list[str]]:
+    """The classes in each cell of a column, such as "water;forest" or "['water', 'forest']"."""
+    found = {cell: _listed(cell) for cell in cells}
+    known = {class_key(name) for names in found.values() for name in names}
+    words = {cell: re.split(r"\s*[/&]\s*|\s+", cell) for cell in cells}
+    vocabulary = {class_key(word) for those in words.values() for word in those}
+    # "salt marsh" is one class, but more combinations than words mean that each word is one.
+    are_tags = len(vocabulary) < len(known) and vocabulary.isdisjoint({"no", "not", "non"})
+    for cell, those in words.items():
+        keys = {class_key(word) for word in those}
+        if found[cell] == [cell] and (are_tags or keys <= known - _NO):
+            found[cell] = those
+    return found
+
+
+def _listed(cell: str) -> list[str]:
+    if cell[:1] + cell[-1:] in ("[]", "{}", "()"):
+        quoted = [match[1] for match in re.findall(r"(['\"])(.*?)\1", cell)]
+        names = quoted or re.split(r"[,;]|(?<=\d) +(?=\d)", cell[1:-1])
+    elif re.fullmatch(r"-?\d+([.,]0*)?([eE]\+\d+)?", cell):
+        return [cell]
+    else:
+        names = re.split(r"[;|\n]" if re.search(r"[;|\n]", cell) else r",|\+(?=.)", cell)
+    return [name.strip() for name in names if name.strip()]
 
 
 @dataclass(frozen=True)
 class Classes:
-    """Turns class names into 1 and 0."""
+    """Turns the cells of label files into 1 and 0."""
 
     positive: tuple[str, ...]  # for people
-    _keys: list[set[str]]  # the positive ones of each label file
+    _cells: list[set[str]]  # the positive ones of each label file
 
-    def label(self, name: str, file: int = 0) -> int:
-        return int(class_key(name) in self._keys[file])
+    def label(self, cell: str, file: int = 0) -> int:
+        return int(cell in self._cells[file])
+
+    @property
+    def notes(self) -> list[Note]:
+        alone = {class_key(name) for name in self.positive} | _YES | _NO
+        mixed = sorted({c for cells in self._cells for c in cells if class_key(c) not in alone})
+        return [Note(f"Also positive: {some(map(repr, mixed), 5)}")] if mixed else []
 
 
 def resolve_classes(files: Sequence[Collection[str]], positive: Sequence[str] | None) -> Classes:
-    """Which names are positive, given the names in each label file. Never guesses."""
-    spelling = {class_key(name): name for names in files for name in sorted(names, reverse=True)}
-    keys = [{class_key(name) for name in names} for names in files]
+    """Which cells are positive, given the distinct cells of each label file. Never guesses."""
+    parts = [classes_in(cells) for cells in files]
+    names = sorted({name for file in parts for those in file.values() for name in those})
+    spelling = {class_key(n): n for n in sorted(set(names).union(*files), reverse=True)}
+    keys = [{class_key(cell) for cell in cells} for cells in files]
     if positive:
-        wanted = _wanted(positive, spelling)
+        wanted = _wanted(positive, spelling, names)
         # A second file may say yes and no where the first says "mine" and "forest".
         plain = set() if wanted & (_YES | _NO) else _YES
         chosen = [wanted | (plain if found <= _YES | _NO | wanted else set()) for found in keys]
@@ -97,18 +106,21 @@ def resolve_classes(files: Sequence[Collection[str]], positive: Sequence[str] | 
         chosen = [found or set() for found in evident]
         wanted = set().union(*chosen)
         if None in evident or len(wanted - _YES) > 1:
-            example = min(spelling.values())
+            example = min(names or spelling.values())
             raise LabelError(
-                f"It is unclear which of these classes are positive: "
-                f"{some(sorted(spelling.values()), 20)}. "
+                f"It is unclear which of these classes are positive: {some(names, 20)}. "
                 f'Name them in data.positive, such as data.positive=["{example}"].',
                 {"data.positive": [example]},
             )
         wanted = wanted - _YES or wanted
-    return Classes(tuple(sorted(spelling[key] for key in wanted)), chosen)
+    cells = [
+        {cell for cell, those in file.items() if yes.intersection(map(class_key, [cell, *those]))}
+        for file, yes in zip(parts, chosen, strict=True)
+    ]
+    return Classes(tuple(sorted(spelling[key] for key in wanted)), cells)
 
 
-def _wanted(positive: Sequence[str], spelling: dict[str, str]) -> set[str]:
+def _wanted(positive: Sequence[str], spelling: dict[str, str], names: list[str]) -> set[str]:
     if len(positive) == 1 and class_key(positive[0]) not in spelling:
         positive = positive[0].split(",")
     wanted = set()
@@ -117,8 +129,8 @@ def _wanted(positive: Sequence[str], spelling: dict[str, str]) -> set[str]:
         synonyms = next((words for words in (_YES, _NO) if key in words), {key})
         if not (found := synonyms & spelling.keys()):
             raise LabelError(
-                f"data.positive: there is no class {name!r}.{did_you_mean(name, spelling.values())}"
-                f" The classes are {some(sorted(spelling.values()), 20)}."
+                f"data.positive: there is no class {name!r}.{did_you_mean(name, names)}"
+                f" The classes are {some(names, 20)}."
             )
         # Among many classes, "n" and "f" are names of their own and no synonyms.
         wanted |= found if spelling.keys() <= _YES | _NO or key not in found else {key}

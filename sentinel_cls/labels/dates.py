@@ -20,6 +20,7 @@ _TIME = r"(?:[T ,]+\d{1,2}:\d\d.*|T\d{6}Z?)?"
 _YEAR_FIRST = re.compile(rf"(\d{{4}})(?:[-/.](\d\d?)(?:[-/.](\d\d?))?|(\d\d)(\d\d))?{_TIME}")
 _YEAR_LAST = re.compile(rf"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{{4}}|\d\d){_TIME}")
 _RANGE = re.compile(r"\s+(?:to|-|\u2013)\s+|\s*\.\.\s*|(?<![/\d]\d\d/\d\d)/(?=\d{4}(?:-|\d{4}|$))")
+_ADVICE = "Write dates as 2024-06-30, or rename the column if labels hold at any date."
 _EXCEL_EPOCH = date(1899, 12, 30)
 
 
@@ -70,7 +71,7 @@ def _span(text: str, day_first: bool | None, where: str) -> Dates:
         day = _day(text, day_first, where)
         return day, day
     except (ValueError, OverflowError) as error:
-        raise LabelError(f"{where}: {text!r} is no date. Write it as 2024-06-30.") from error
+        raise LabelError(f"{where}: {text!r} is no date. {_ADVICE}") from error
 
 
 def _day(text: str, day_first: bool | None, where: str) -> date:
@@ -80,9 +81,7 @@ def _day(text: str, day_first: bool | None, where: str) -> date:
         return _EXCEL_EPOCH + timedelta(int(text[:5]))
     match = _YEAR_LAST.fullmatch(text)
     if match and day_first is None and int(match[1]) != int(match[3]):
-        raise LabelError(
-            f"{where}: in {text!r} it is unclear which is the day. Write dates as 2024-06-30."
-        )
+        raise LabelError(f"{where}: in {text!r} it is unclear which is the day. {_ADVICE}")
     from dateutil.parser import parse
 
     days = {

@@ -1,58 +1,153 @@
-"""Points and polygons with their classes."""
+"""Points and polygons with their classes, which a column or the layer's name gives."""
 
-from pathlib import Path
+import re
 
 import shapely
 
 from sentinel_cls.config.sections import DataConfig
 from sentinel_cls.errors import LabelError
-from sentinel_cls.geo.vectors import Features, read_layers
+from sentinel_cls.geo.vectors import Features
 from sentinel_cls.labels import classes
+from sentinel_cls.labels import columns as roles
 from sentinel_cls.labels.dates import label_dates
-from sentinel_cls.labels.samples import GroundLabel, Labelled, Skip, parse_split
+from sentinel_cls.labels.samples import GroundLabel, Labelled, Skip, parse_split, splits_by_name
+
+_NO_CLASS_COLUMNS = {"id", "fid", "objectid", "system:index", "description"}
 
 
-def labelled_features(paths: list[Path], data: DataConfig) -> tuple[list[GroundLabel], Labelled]:
-    files = [layer for path in paths for layer in read_layers(path)]
-    names = [_class_names(file, data) for file in files]
+def labelled_features(
+    layers: list[Features], data: DataConfig
+) -> tuple[list[GroundLabel], Labelled]:
+    """One label for each part of each feature, and what was assumed or left out."""
+    labelled = Labelled([], ())
+    named = _class_names(layers, data, labelled)
     found = classes.resolve_classes(
-        [{name for name in those if not classes.is_blank(name)} for those in names], data.positive
+        [{name for name in names if not classes.is_blank(name)} for _, names in named],
+        data.positive,
     )
-    features, labelled = [], Labelled([], found.positive)
-    for number, file in enumerate(files):
+    labelled.positive, features = found.positive, []
+    labelled.notes += found.notes
+    by_name = splits_by_name([layer.layer for layer, _ in named])
+    for number, (layer, names) in enumerate(named):
         splits, groups = (
-            file.columns.get(classes.find_column(file.columns, [key]) or "")
-            for key in ("split", "group")
+            layer.columns.get(name or "", [""] * len(names))
+            for name in roles.split_and_group(layer.columns, data)
         )
-        places = [f"{file.path.name}, feature {n + 1}" for n in range(len(file.geometries))]
-        dates = label_dates(file.columns, places)
-        for index, (geometry, name) in enumerate(zip(file.geometries, names[number], strict=True)):
-            where = f"{file.path.name}, feature {index + 1}"
+        places = layer.places
+        dates, parts = label_dates(layer.columns, places), _parts(layer)
+        for row, (where, name) in enumerate(zip(places, names, strict=True)):
             if classes.is_blank(name):
                 labelled.skips.append(Skip(where, "its label is empty", False))
-            elif geometry is None or geometry.is_empty or shapely.get_dimensions(geometry) == 1:
-                labelled.skips.append(Skip(where, "it is neither a point nor a polygon", True))
+            elif not parts[row]:
+                labelled.skips.append(Skip(where, _why_no_shape(layer.geometries[row]), True))
             else:
-                split = parse_split(splits[index], where) if splits else ""
-                rest = name, found.label(name, number), split, groups[index] if groups else ""
-                features += [
-                    GroundLabel(where, part, *rest, dates[index])
-                    for part in shapely.get_parts(geometry)
-                ]
+                split = parse_split(splits[row], where) or by_name[number]
+                rest = name, found.label(name, number), split, groups[row], dates[row]
+                features += [GroundLabel(where, part, *rest) for part in parts[row]]
     if not features:
-        raise LabelError(f"{files[0].path} has no labelled point or polygon. Fill in its labels.")
+        why = f" ({labelled.skips[0].name}: {labelled.skips[0].reason})" if labelled.skips else ""
+        raise LabelError(f"{layers[0].path} has no labelled point or polygon{why}. Add some.")
     return features, labelled
 
 
-def _class_names(file: Features, data: DataConfig) -> list[str]:
-    ignored = {"id", "fid", "objectid", "split", "group"}
-    candidates = [name for name in file.columns if name.lower() not in ignored]
-    # Measurements are no classes.
-    worded = [name for name in candidates if not _measured(file.columns[name])]
-    column = classes.label_column(list(file.columns), worded, data, file.path)
-    return file.columns[column] if column else [file.path.stem] * len(file.geometries)
+def _parts(layer: Features) -> list[list[shapely.Geometry]]:
+    """The single points and polygons of each feature."""
+    members, rows = shapely.get_parts(layer.geometries, return_index=True)
+    parts, of_member = shapely.get_parts(members, return_index=True)  # a collection nests them
+    usable = (shapely.get_dimensions(parts) != 1) & ~shapely.is_empty(parts)
+    found: list[list[shapely.Geometry]] = [[] for _ in layer.geometries]
+    for row, part in zip(rows[of_member][usable].tolist(), parts[usable], strict=True):
+        found[row].append(part)
+    return found
+
+
+def _why_no_shape(geometry: shapely.Geometry | None) -> str:
+    if geometry is None or geometry.is_empty:
+        return "its coordinates are missing, or are not those of a place"
+    return "it is neither a point nor a polygon; buffer a line to its width"
+
+
+def _class_names(
+    layers: list[Features], data: DataConfig, labelled: Labelled
+) -> list[tuple[Features, list[str]]]:
+    """The layers that hold labels, each with its features' classes."""
+    wanted = roles.wanted(data)
+    is_named = not wanted.isdisjoint(classes.class_key(layer.layer) for layer in layers)
+    if is_named and not data.label_column:
+        found = _beside_names(layers, wanted)
+    else:
+        found = [_from_column(layer, layers, data) for layer in layers]
+    with_column = {layer.path for layer, (_, cells) in zip(layers, found, strict=True) if cells}
+    named = []
+    for layer, (column, cells) in zip(layers, found, strict=True):
+        if cells or is_named or layer.path not in with_column:
+            named.append((layer, cells or [layer.layer] * len(layer.geometries)))
+            labelled.note(f"{layer.title}: labels in {column or 'its name'}")
+        else:
+            labelled.note(f"Passed over, as it has no column of labels: {layer.title}", True)
+    return named
+
+
+def _beside_names(
+    layers: list[Features], wanted: set[str]
+) -> list[tuple[str | None, list[str] | None]]:
+    """Where a layer is called after the positive class, a column counts only if it says more."""
+    holding = [
+        name
+        for layer in layers
+        for name, cells in layer.columns.items()
+        if (len(layers) == 1 or name != "Name") and roles.holds(cells, wanted)
+    ]
+    found: list[tuple[str | None, list[str] | None]] = []
+    for layer in layers:
+        column = next((name for name in holding if name in layer.columns), None)
+        usual = classes.find_column(layer.columns, roles.LABEL_COLUMNS)
+        cells = layer.columns.get(usual or "", [])
+        said = {cell for cell in cells if not classes.is_blank(cell)}
+        is_review = {"probability", "reason"} <= layer.columns.keys()
+        verdicts = all(map(classes.is_yes_or_no, said)) and len({*map(classes.is_yes, said)}) == 2
+        if column or is_review:
+            found.append((repr(column or usual), layer.columns[column] if column else cells))
+        elif verdicts:
+            names = [layer.layer if classes.is_yes(cell) else cell for cell in cells]
+            found.append((repr(usual), names))
+        else:
+            found.append((None, None))
+    return found
+
+
+def _from_column(
+    layer: Features, layers: list[Features], data: DataConfig
+) -> tuple[str | None, list[str] | None]:
+    columns, wanted = layer.columns, roles.wanted(data)
+    one_of_several = sum(other.path == layer.path for other in layers) > 1
+    if one_of_several and data.label_column:
+        key = [roles.column_key(data.label_column)]
+        has = [other for other in layers if classes.find_column(other.columns, key)]
+        if has and not any(other is layer for other in has):
+            return None, None
+    taken = roles.split_and_group(columns, data)
+    candidates = [
+        name
+        for name, cells in columns.items()
+        if name not in taken
+        and name.lower() not in _NO_CLASS_COLUMNS
+        and (
+            roles.column_key(name) in roles.LABEL_COLUMNS
+            or roles.column_key(name) in wanted
+            or (any(cells) and not _measured(cells) and not (one_of_several or _own_names(cells)))
+            or (not _measured(cells) and roles.holds(cells, wanted))
+        )
+    ]
+    return roles.class_cells(columns, candidates, data, layer.title)
 
 
 def _measured(cells: list[str]) -> bool:
-    numbers = all(cell.lstrip("-").replace(".", "", 1).isdecimal() for cell in cells if cell)
-    return numbers and (len(set(cells)) > 30 or any("." in cell for cell in cells))
+    distinct = set(cells) - {""}
+    numbers = all(re.fullmatch(r"-?\d*[.,]?\d+", cell) for cell in distinct)
+    return numbers and (len(distinct) > 30 or any(re.search(r"[.,]0*[1-9]", c) for c in distinct))
+
+
+def _own_names(cells: list[str]) -> bool:
+    """Whether they name each feature, rather than its class."""
+    return len(set(cells)) == len(cells) > 10 or all(c.startswith("Untitled") for c in cells)

@@ -20,15 +20,15 @@ def label_by_folder(root: Path, images: list[Path], data: DataConfig) -> Labelle
     names = {name for name, _ in places.values() if name}
     if not names:
         raise LabelError(
-            f"{root} has no labels. Sort the chips into one folder per class, or add a label "
-            "table or a vector file (data.labels)."
+            f"{root} has no labels. Sort the chips into one folder per class, or name a label "
+            "table, a vector file or masks in data.labels."
         )
     if len(names) == 1:
         raise LabelError(
             f"{root} has only one class, {some(names)}. Add a folder with chips of another class."
         )
     classes = resolve_classes([names], data.positive)
-    labelled = Labelled([], classes.positive)
+    labelled = Labelled([], classes.positive, notes=classes.notes)
     for image, parts in folders.items():
         name, split = places[parts]
         if name:

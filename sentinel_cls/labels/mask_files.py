@@ -1,6 +1,5 @@
 """Raster masks: reading them, and finding the image that each belongs to."""
 
-import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,15 +17,11 @@ from rasterio.warp import reproject
 from sentinel_cls.errors import LabelError, some
 from sentinel_cls.geo.grid import Grid, Window, convert
 from sentinel_cls.geo.vectors import surroundings
+from sentinel_cls.labels.file_names import pair_by_name
 from sentinel_cls.labels.scenes import SceneFacts
 
 NO_LABEL = -1
 _COLOUR = 1 << 24  # added to the values that stand for colours
-# What a file is, as against which one it is.
-_ROLES = re.compile(
-    r"masks?|msk|labels?|lbl|gt|ground|truth|seg|segmentation|annotations?|targets?"
-    r"|images?|imgs?|imagery|scenes?|chips?|band|s2|sat"
-)
 
 
 class Mask(NamedTuple):
@@ -142,28 +137,3 @@ def pair(images: list[SceneFacts], masks: list[Mask]) -> dict[Path, list[Mask]]:
             near = np.unique(tree.query(surroundings(grid, -0.01))[1])
             pairs |= {path: [free[index] for index in near]} if len(near) else {}
     return pairs
-
-
-def pair_by_name(images: list[Path], masks: list[Path]) -> dict[Path, Path]:
-    """Such as images/img_7.tif and masks/7_mask.png. Folders tell namesakes apart."""
-    pairs: dict[Path, Path] = {}
-    for depth in range(4):
-        taken = {*pairs, *pairs.values()}
-        one, other = (
-            _by_name([p for p in side if p not in taken], depth) for side in (images, masks)
-        )
-        pairs |= {
-            paths[0]: other[key][0]
-            for key, paths in one.items()
-            if len(paths) == len(other.get(key, ())) == 1
-        }
-    return pairs
-
-
-def _by_name(paths: list[Path], depth: int) -> dict[tuple[str, ...], list[Path]]:
-    found: dict[tuple[str, ...], list[Path]] = {}
-    for path in paths:
-        text = "/".join((*path.parts[-depth - 1 : -1], path.stem)).casefold()
-        words = re.findall(r"s2(?![^\W_])|[^\W\d_]+|\d+", text)
-        found.setdefault(tuple(w for w in words if not _ROLES.fullmatch(w)), []).append(path)
-    return found

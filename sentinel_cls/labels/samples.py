@@ -12,6 +12,7 @@ from sentinel_cls.errors import ImageryError, LabelError
 from sentinel_cls.geo.grid import Window
 from sentinel_cls.imagery.notes import Note
 from sentinel_cls.imagery.options import DatasetDefaults
+from sentinel_cls.labels.classes import is_blank
 
 if TYPE_CHECKING:
     import shapely
@@ -105,6 +106,12 @@ def split_in_name(name: str) -> str:
     return splits.pop() if len(splits) == 1 else ""
 
 
+def splits_by_name(names: list[str]) -> list[str]:
+    """The split of each table or layer. A lone train.csv tells none: it is all there is."""
+    splits = [split_in_name(name) for name in names]
+    return splits if len(set(splits) - {""}) > 1 else [""] * len(names)
+
+
 def split_folder(folders: tuple[str, ...]) -> str:
     """The split that the first such folder names, or nothing."""
     return next(filter(None, map(split_word, folders)), "")
@@ -112,6 +119,6 @@ def split_folder(folders: tuple[str, ...]) -> str:
 
 def parse_split(text: str, where: str) -> str:
     split = split_word(text)
-    if text and not split:
+    if not split and not is_blank(text):
         raise LabelError(f"{where}: the split {text!r} is unknown. Write train, val or test.")
     return split or ""

@@ -9,6 +9,7 @@ from sentinel_cls.dataset.inputs import Inputs
 from sentinel_cls.errors import LabelError
 from sentinel_cls.labels.classes import resolve_classes
 from sentinel_cls.labels.formats import read_labels
+from sentinel_cls.labels.table_text import read_sheets
 from sentinel_cls.labels.tables import label_by_table
 from tests import make
 
@@ -98,10 +99,12 @@ def test_no_table_causes_a_crash_or_loses_a_file(flat, tmp_path_factory, pieces)
     root, rows = flat
     path = table(tmp_path_factory.mktemp("t"), ["".join(pieces)])
     try:
-        found = label_by_table([path], sorted(root.glob("*.tif")), load_config().data)
+        found = label_by_table(read_sheets(path), sorted(root.glob("*.tif")), load_config().data)
     except SentinelError:
         return
-    named = {str(sample.path) for sample in found.samples} | {skip.name for skip in found.skips}
+    named = {str(sample.path) for sample in found.samples} | {
+        skip.name.partition(" (")[0] for skip in found.skips
+    }
     assert {str(root / file) for file, _ in rows} <= named
 
 
@@ -120,7 +123,7 @@ def test_missing_unlabelled_and_conflicting_rows_are_named(flat, tmp_path, missi
         (f"t.csv, line 1 ({missing})", True),
         ("chip_0.tif", False),
         ("chip_1.tif", False),
-        ("chip_2.tif", True),
+        ("chip_2.tif (t.csv, line 2: 0, t.csv, line 13: 1)", True),
     ]
     assert len(found.samples) == 9
 

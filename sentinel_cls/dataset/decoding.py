@@ -19,13 +19,13 @@ from sentinel_cls.config.loading import load_config
 from sentinel_cls.config.sections import DataConfig
 from sentinel_cls.dataset.array_file import ArrayFile
 from sentinel_cls.dataset.cache import Cache, chip_digest, chip_moments
-from sentinel_cls.errors import ImageryError, some
-from sentinel_cls.geo.grid import Window, side_metres
+from sentinel_cls.errors import ImageryError
+from sentinel_cls.geo.grid import Window
 from sentinel_cls.imagery import pixels
 from sentinel_cls.imagery.notes import Note
 from sentinel_cls.imagery.options import DatasetDefaults, ReadOptions
 from sentinel_cls.imagery.scene import Scene, cloud_share
-from sentinel_cls.imagery.survey import survey
+from sentinel_cls.imagery.survey import Seen, survey
 from sentinel_cls.labels.samples import Labelled, Sample, Skip
 from sentinel_cls.runtime import console
 from sentinel_cls.runtime.files import digest
@@ -34,7 +34,6 @@ from sentinel_cls.runtime.processes import cores, map_ahead, process_pool
 LARGEST_DEFAULT_SIZE = 256
 # For the statistics. A few stray values beyond would outweigh all the real ones.
 _DARKEST, _BRIGHTEST = -0.27, 2
-_SAME_EXTENT = 1.5  # a factor
 _TILE_ROWS = 1024
 _WORTH_PROCESSES = 2e8  # values to decode: starting workers takes about half a second
 
@@ -66,6 +65,16 @@ class DecodedChip(NamedTuple):
     defaults: DatasetDefaults
     notes: tuple[Note, ...]
 
+    def unusable(self, max_cloud: float | None) -> tuple[str, bool] | None:
+        """Why the chip is left out, and whether that is a fault."""
+        if not self.moments[:, 0].any():
+            return "it is empty: every pixel is nodata", False
+        if max_cloud is None:
+            return None
+        if self.cloud is None:
+            return "it has no SCL layer, which data.max_cloud needs", True
+        return ("it is cloudier than data.max_cloud", False) if self.cloud > max_cloud else None
+
 
 Job = tuple[int, Path, Window | None]  # the row to write, and what to write there
 
@@ -79,18 +88,22 @@ def make_plan(
     if not found.seen:
         return None
     labelled.notes += found.notes
-    # Pictures among real imagery must not cost it its bands, however many they are.
-    scenes = [seen for seen in found.seen if seen.reading.dtype != "uint8"] or found.seen
-    band_sets = Counter(scene.bands for scene in scenes)
-    bands = band_sets.most_common(1)[0][0]
-    if (without := tuple(band for band in bands if band != CIRRUS)) in band_sets:
-        bands = without  # L1C and L2A in one set
-    sides = Counter(max(scene.grid.height, scene.grid.width) for scene in scenes)
+    bands = usual_bands(found.seen)
+    sides = Counter(max(s.grid.height, s.grid.width) for s in found.seen if {*bands} <= {*s.bands})
     size = labelled.size or data.size or min(sides.most_common(1)[0][0], LARGEST_DEFAULT_SIZE)
     if not labelled.size and size > max(sides):
         text = f"data.size={size} only blows up chips of {max(sides)} px: prefer model.input_size"
         labelled.notes.append(Note(text, True))
     return Plan(found.options, spectral(data.keep_bands or bands), size, bool(data.keep_bands))
+
+
+def usual_bands(seen: list[Seen]) -> tuple[str, ...]:
+    # Pictures among real imagery must not cost it its bands, however many they are.
+    real = [one for one in seen if one.reading.dtype != "uint8"]
+    band_sets = Counter(one.bands for one in real or seen)
+    bands = band_sets.most_common(1)[0][0]
+    without = tuple(band for band in bands if band != CIRRUS)
+    return without if without in band_sets else bands  # L1C and L2A in one set
 
 
 def decode_all(
@@ -175,25 +188,6 @@ def _shared(
 ) -> tuple[DatasetDefaults, tuple[Note, ...]]:
     """One copy of what is the same for thousands of chips."""
     return defaults, notes
-
-
-def mixed_extents(names: Sequence[str], shapes: np.ndarray, footprints: np.ndarray) -> list[Note]:
-    """All chips are resized alike, so an object's size is lost where they cover unlike ground.
-
-    `shapes` (chips, 2) are in pixels, and `footprints` (chips, 4, 2) in degrees, or NaN.
-    """
-    placed = not np.isnan(footprints).any()
-    sides = np.sqrt(np.prod(side_metres(footprints) if placed else shapes, axis=1))
-    usual, unit = np.sort(sides)[len(sides) // 2], "m" if placed else "px"
-    odd = np.flatnonzero((sides < usual / _SAME_EXTENT) | (sides > usual * _SAME_EXTENT))
-    if not odd.size:
-        return []
-    text = (
-        f"Chips are from {sides.min():,.0f} to {sides.max():,.0f} {unit} across, and all are "
-        f"resized alike: {odd.size:,} are far from the usual {usual:,.0f} {unit} "
-        f"({some([names[row] for row in odd], 3)}). Cut them to one size, or use data.exclude"
-    )
-    return [Note(text, True)]
 
 
 def refusals(samples: list[Sample], options: ReadOptions) -> Iterator[Skip]:

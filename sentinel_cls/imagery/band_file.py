@@ -41,7 +41,7 @@ class BandFile:
         self._bands = [band for band in self.layers if band != SCL]
         self.is_reflectance = self._sample.dtype.kind == "f" and is_reflectance(self._values())
         if self.is_reflectance:
-            self.nodata = replace(self.nodata, scale=max(options.scale or 1, 1))
+            self.nodata = replace(self.nodata, scale=self._scale_of_floats(options))
             self._valid &= self.nodata.valid(self._sample)
 
     @cached_property
@@ -98,6 +98,12 @@ class BandFile:
         values = self._sample.astype(np.promote_types(self._sample.dtype, np.float32))
         values[~self._valid] = np.nan
         return values.reshape(len(values), -1)[[self.layers[band] for band in self._bands]]
+
+    def _scale_of_floats(self, options: ReadOptions) -> float:
+        """1, unless a setting or a tag says that small floats are, for instance, per cent."""
+        taught = options.defaults.scale if options.defaults and options.defaults.overruled else 1
+        tagged = 1 / (self.raster.header.gains.get(0) or 1)
+        return max(scale for scale in (options.scale or taught, tagged, 1) if scale < 1000)
 
     def _drop_mask(self) -> None:
         names, member = self.raster.header.names, self.member

@@ -29,6 +29,7 @@ Names = tuple[str | None, ...]
 
 _KNOWN = {ESA: "ESA order", EUROSAT: "EuroSAT order (B8A last)", L2A: "L2A order", RGB: "RGB"}
 _TEN_METRE = ("B02", "B03", "B04", "B08")
+ALL_ALIKE = Note("All layers are about as bright: if they are not L2A's, set data.bands", True)
 
 
 class Layout(NamedTuple):
@@ -184,7 +185,8 @@ def _alone(names: Names, spectrum: Spectrum) -> Layout:
         doubt = _better_than_l2a(spectrum) or _one_band(names, spectrum)
     if doubt:
         raise OrderError(doubt, [spectrum], True)
-    return Layout(order, [_assumed(order)])
+    unconfirmed = order == L2A and spectrum.is_flat
+    return Layout(order, [_assumed(order), *([ALL_ALIKE] if unconfirmed else [])])
 
 
 def _better_than_l2a(spectrum: Spectrum) -> str | None:

@@ -94,7 +94,7 @@ def _detect(evidence: Evidence, defaults: DatasetDefaults | None, absent: bool) 
     if evidence.dtype == np.uint8:
         return Calibration(*radiometry.of_eight_bits(declared, tuple(sample)))
     if evidence.is_reflectance:  # whatever the product that it was made from says
-        if declared and declared.evidence == TAGS and declared.scale < 10:
+        if declared and declared.evidence == TAGS and declared.scale < 1000:  # else it was copied
             return Calibration(declared)
         numbers = {band: values * DN_SCALE for band, values in sample.items()}
         return Calibration(Radiometry(1.0, 0.0, VALUES), _doubt(numbers, DN_SCALE))

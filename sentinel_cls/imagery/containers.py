@@ -10,11 +10,12 @@ import numpy as np
 
 from sentinel_cls.bands import OTHER, band_names, repeated, spectral
 from sentinel_cls.errors import ImageryError, some
-from sentinel_cls.imagery.rasters import Raster, check_size, from_array, layer_names
+from sentinel_cls.imagery.rasters import Raster, array_layout, check_size, from_array, layer_names
 
 SUFFIXES = (".nc", ".nc4", ".h5", ".hdf5", ".he5")
 PREFIXES = ('NETCDF:"', 'HDF5:"')
 _IMAGE_WORDS = re.compile(r"im(g|age|agery)s?|s2\w*|sen(tinel)?.?2\w*|data|bands|x|refl\w*", re.I)
+_BAND_LIST = re.compile(r"(^|[_#])(bands|band_names|long_name)$|^NETCDF_DIM_.*_VALUES$")
 _TIME_UNITS = re.compile(r"(days|hours|minutes|seconds) since (\d{4}-\d\d-\d\d(?:[ T][\d:]{8})?)")
 _ONE_DATE = (
     "Save one date to a file of its own, as with xarray's "
@@ -30,13 +31,16 @@ def choose(path: Path) -> list[tuple[str, str | None]]:
     """What to open, with its band: a variable for each band, or one that holds the whole stack."""
     from sentinel_cls.imagery.gdal import open_dataset
 
-    with path.open("rb") as file:
-        classic = file.read(3) == b"CDF"
-    is_netcdf = classic or path.suffix.lower().startswith(".nc")
+    is_netcdf = _is_classic(path) or path.suffix.lower().startswith(".nc")
     prefix = f'{PREFIXES[not is_netcdf]}{path}"'
     with open_dataset(str(path), "netCDF" if is_netcdf else "HDF5") as dataset:
-        listed = dataset.tags(ns="SUBDATASETS")
-        only = dataset.tags(1).get("NETCDF_VARNAME", "") if dataset.count else ""
+        listed, count = dataset.tags(ns="SUBDATASETS"), dataset.count
+        only = dataset.tags(1).get("NETCDF_VARNAME", "") if count else ""
+    if not listed and not count:
+        raise ImageryError(
+            "it holds no array of two or three axes. If it holds many chips or dates, save each "
+            "to a file of its own."
+        )
     if not listed:  # GDAL opens a lone variable at once
         band = band_names((only,))[0]
         return [(prefix, None if band == OTHER else band)]
@@ -63,42 +67,58 @@ def choose(path: Path) -> list[tuple[str, str | None]]:
 
 
 def open_variable(location: str) -> Raster:
-    import rasterio
-
     from sentinel_cls.imagery.gdal import Windowed, open_dataset
 
-    is_netcdf, is_lone = location.startswith(PREFIXES[0]), location.endswith('"')
-    driver = "netCDF" if is_netcdf else "HDF5" if is_lone else "HDF5Image"
-    location = location.partition('"')[2][:-1] if is_lone else location
-    with open_dataset(location, driver) as dataset:
-        tags = dataset.tags()
-        dates = _dates(tags)
+    kind, file, variable = location.split('"')
+    driver = "netCDF" if kind == "NETCDF:" else "HDF5"
+    with open_dataset(file, driver) as container:
+        tags, variables = container.tags(), container.tags(ns="SUBDATASETS")
+    source = (location, driver.replace("HDF5", "HDF5Image")) if variable else (file, driver)
+    with open_dataset(*source) as dataset:
+        tags |= dataset.tags() | dataset.tags(1)
         placed = not dataset.transform.is_identity
-    if placed:
-        raster: Raster = Windowed(location, driver)
-    else:  # a plain array, which GDAL would turn upside down, and whose bands may come last
-        with rasterio.Env(GDAL_NETCDF_BOTTOMUP="NO"), open_dataset(location, driver) as dataset:
-            check_size(
-                1,
-                *dataset.shape,
-                np.dtype(dataset.dtypes[0]),
-                [(dataset.count * dataset.height, dataset.width)],
-            )
-            raster = from_array(dataset.read(), dataset.nodata)
-            layers = range(len(raster.header.names))
-            raster.header = replace(
-                raster.header,
-                gains=dict.fromkeys(layers, dataset.scales[0]),
-                biases=dict.fromkeys(layers, dataset.offsets[0]),
-                tags=tags | dataset.tags(1),
-            )
-    # An attribute comes as "NC_GLOBAL#name", "name" or "variable_name".
-    tags = {key.removeprefix("NC_GLOBAL#"): text for key, text in raster.header.tags.items()}
-    listed = (text for key, text in tags.items() if re.search(r"(^|_)(bands|band_names)$", key))
-    names = raster.header.names
-    names = layer_names(names, {"band_names": next(listed, "")} | tags)
-    raster.header = replace(raster.header, names=names, tags=tags | dates)
+    tags = {key.removeprefix("NC_GLOBAL#"): text for key, text in tags.items()} | _dates(tags)
+    # Band names are a coordinate, or an attribute of the file or of the variable.
+    lists = [text for key, text in tags.items() if _BAND_LIST.search(key)]
+    if any(text.endswith("(8-bit character)") for text in variables.values()):
+        lists += _text_coordinates(file) if _is_classic(Path(file)) else []
+    raster = Windowed(*source) if placed else _plain_array(*source)
+    named = (layer_names(raster.header.names, {"band_names": text}) for text in lists)
+    names = next((n for n in named if spectral(band_names(n))), raster.header.names)
+    raster.header = replace(raster.header, names=names, tags=tags)
     return raster
+
+
+def _plain_array(location: str, driver: str) -> Raster:
+    """With no coordinates, GDAL would turn it upside down, and take its first axis for bands."""
+    import rasterio
+
+    from sentinel_cls.imagery.gdal import open_dataset
+
+    with rasterio.Env(GDAL_NETCDF_BOTTOMUP="NO"), open_dataset(location, driver) as dataset:
+        count, height, width, _ = array_layout((dataset.count, *dataset.shape))
+        check_size(count, height, width, np.dtype(dataset.dtypes[0]), [(height, width)])
+        raster = from_array(dataset.read(), dataset.nodata)
+        gains, biases = (
+            dict.fromkeys(range(count), v[0]) for v in (dataset.scales, dataset.offsets)
+        )
+    raster.header = replace(raster.header, gains=gains, biases=biases)
+    return raster
+
+
+def _is_classic(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(3) == b"CDF"
+
+
+def _text_coordinates(file: str) -> list[str]:
+    """Classic NetCDF keeps them as rows of characters, which GDAL does not read."""
+    from scipy.io import netcdf_file
+
+    with netcdf_file(file) as opened:
+        tables = [v.data.copy() for v in opened.variables.values() if v.typecode() == "c"]
+    rows = ([row.tobytes().rstrip(b"\0 ") for row in table] for table in tables if table.ndim == 2)
+    return [b",".join(names).decode(errors="replace") for names in rows]
 
 
 def _dates(tags: dict[str, str]) -> dict[str, str]:

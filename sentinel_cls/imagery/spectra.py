@@ -88,6 +88,11 @@ class Spectrum:
                 return f"{_layer(order, a)} is too bright to be {a} if {_layer(order, b)} is {b}"
         return None
 
+    @property
+    def is_flat(self) -> bool:
+        """Like thick cloud, but also like dates of one band, or of red, green and blue."""
+        return 0 < max(self.means) < 1.5 * min(self.means)
+
     def allows(self, order: Order) -> bool:
         if SCL in order and not self._holds_classes(order.index(SCL)):
             return False
@@ -115,9 +120,13 @@ class Spectrum:
         periods = [p for p in range(2, self.count // 2 + 1) if self.count % p == 0]
         if not periods or self.count < 6 or not all(self.means):
             return None
-        likeness = self._correlation
-        by_texture = [p for p in periods if likeness is not None and _textures_repeat(likeness, p)]
-        return next(iter(by_texture or filter(self._levels_repeat, periods)), None)
+        by_levels, likeness = [*filter(self._levels_repeat, periods)], self._correlation
+        if by_levels or likeness is None:
+            return min(by_levels, default=None)
+        by_texture = [period for period in periods if _same_ground(likeness, period)]
+        # One date also falls into two blocks, visible and infrared. Twelve layers break elsewhere.
+        by_blocks = [p for p in periods if self.count >= 12 and _form_blocks(likeness, p)]
+        return min(by_texture, default=max(by_blocks, default=None))
 
     @cached_property
     def _correlation(self) -> np.ndarray | None:
@@ -138,13 +147,15 @@ class Spectrum:
         return bool(alike and (saw or (len(dates) == 2 and np.ptp(dates.mean(axis=1)) < 0.3)))
 
 
-def _textures_repeat(correlation: np.ndarray, period: int) -> bool:
+def _same_ground(correlation: np.ndarray, period: int) -> bool:
     """In one date, each layer is most like its neighbours in the spectrum."""
-    neighbours, same_band = correlation.diagonal(1), correlation.diagonal(period).mean()
-    if same_band > 0.6 and 1 - same_band < 0.5 * (1 - neighbours.mean()):
-        return True
-    # Dates that differ much form blocks, with a break after each.
-    blocks = np.append(neighbours, -1).reshape(-1, period)
+    neighbours, same_band = correlation.diagonal(1).mean(), correlation.diagonal(period).mean()
+    return bool(same_band > 0.6 and 1 - same_band < 0.5 * (1 - neighbours))
+
+
+def _form_blocks(correlation: np.ndarray, period: int) -> bool:
+    """Dates that differ much have a break after each."""
+    blocks = np.append(correlation.diagonal(1), -1).reshape(-1, period)
     within = blocks[:, :-1].min()
     return bool(within > 0.6 and 1 - within < 0.7 * (1 - blocks[:, -1].max()))
 

@@ -11,10 +11,10 @@ from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
-from sentinel_cls.bands import spectral
+from sentinel_cls.bands import L2A, spectral
 from sentinel_cls.errors import ImageryError, counted, some
 from sentinel_cls.geo.grid import Grid
-from sentinel_cls.imagery.band_order import OrderError, fitting_orders
+from sentinel_cls.imagery.band_order import ALL_ALIKE, OrderError, fitting_orders
 from sentinel_cls.imagery.dates import Dates
 from sentinel_cls.imagery.notes import Note
 from sentinel_cls.imagery.offset import Sign
@@ -72,6 +72,9 @@ def survey(paths: Sequence[Path], options: ReadOptions) -> Survey:
         defaults, notes = _decide(result.seen, options)
         result.options, result.notes = replace(options, defaults=defaults), notes
         result.notes += _doubt_names(result.seen)
+        assumed = [s.stack[1] for s in result.seen if s.stack and s.reading.order == L2A]
+        if assumed and not options.bands and all(spectrum.is_flat for spectrum in assumed):
+            result.notes.append(ALL_ALIKE)
     return result
 
 

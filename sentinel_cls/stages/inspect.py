@@ -7,17 +7,21 @@ from pathlib import Path
 import numpy as np
 
 from sentinel_cls.config.loading import with_settings
-from sentinel_cls.config.sections import Config
+from sentinel_cls.config.sections import Config, DataConfig
+from sentinel_cls.dataset.decoding import decode_all, make_plan, refusals, usual_bands
 from sentinel_cls.dataset.inputs import Inputs, resolve_data
-from sentinel_cls.errors import ConfigError, ImageryError, LabelError
+from sentinel_cls.dataset.readings import footprints_of, reading_notes
+from sentinel_cls.errors import ConfigError, ImageryError, LabelError, counted
 from sentinel_cls.geo.grid import Window
 from sentinel_cls.imagery import pixels
 from sentinel_cls.imagery.finding import find_images
+from sentinel_cls.imagery.folders import PassedOver, passed_over_notes
 from sentinel_cls.imagery.notes import Note, tally
 from sentinel_cls.imagery.options import ReadOptions
 from sentinel_cls.imagery.scene import Scene, cloud_share
-from sentinel_cls.labels.formats import read_labels
-from sentinel_cls.labels.samples import Labelled, Sample
+from sentinel_cls.imagery.survey import survey
+from sentinel_cls.labels.formats import files_in, read_labels
+from sentinel_cls.labels.samples import Labelled, Sample, Skip
 from sentinel_cls.reporting.charts import save_sheet
 from sentinel_cls.runtime.files import output_folder
 from sentinel_cls.workspace.workspace import Workspace
@@ -54,54 +58,102 @@ class Inspection:
 
 
 def run_inspect(config: Config) -> Inspection:
+    """Every chip is read as ingest reads it, so that the two agree. Only the picture is written."""
     data = resolve_data(config)
     if not data.path or not data.path.exists():
         raise ConfigError(f"There is no file or folder {data.path}. Check the path.")
-    images, options = find_images(data.path), ReadOptions.of(data)
-    lone = (
-        len(images) == 1
-        and not data.labels
-        and (images[0] == data.path or not Inputs(data, None).label_files)
-    )
-    labelled = Labelled([], ()) if lone else _labels(config)
-    by_class: dict[str, list[Sample]] = {}
-    for sample in labelled.samples or [Sample(image, "", 0) for image in images]:
-        by_class.setdefault(sample.class_name, []).append(sample)
-    shown = [
-        those[index]
-        for those in list(by_class.values())[:_MOST_CLASSES]
-        for index in np.unique(np.linspace(0, len(those) - 1, _PER_CLASS).astype(int))
-    ]
-    first, readings, pictures, captions, errors = None, [], [], [], []
-    for sample in shown:
-        try:
-            with Scene(sample.path, options) as scene:
-                first = first or _facts(scene)
-                readings.append((sample.path.name, scene.notes))
-                if not lone:
-                    pictures.append(
-                        pixels.colour(scene.read(sample.window or _middle(scene)), scene.bands)
-                    )
-                    captions.append(f"{sample.class_name}\n{sample.path.name}")
-        except ImageryError as error:
-            errors.append(error)
-    if first is None:
-        raise errors[0]
-    picture = (
-        output_folder(Workspace(config.workdir).caches.folder) / "inspect.png" if pictures else None
-    )
-    if picture:
-        save_sheet(picture, pictures, captions)
+    passed_over: PassedOver = {}
+    images = find_images(data.path, data.exclude, passed_over)
+    lone = len(images) == 1 and not data.labels
+    if lone and (images[0] == data.path or not Inputs(data, None).label_files):
+        with Scene(images[0], ReadOptions.of(data)) as scene:
+            scene.require(data.keep_bands or ())
+            notes = scene.notes + passed_over_notes(passed_over, data.exclude)
+            return Inspection(1, _facts(scene), notes, {}, (), [], None)
+
+    labelled = _labels(config)
+    if labelled.samples:
+        samples, options = _read_chips(labelled, data)
+    else:
+        samples, options = _open_images(images, labelled, data)
+        labelled.notes += passed_over_notes(passed_over, data.exclude)
+    left_out = [f"{skip.name}: {skip.reason}" for skip in labelled.skips]
+    if not samples:
+        raise ImageryError(f"No image can be used. {left_out[-1]}")
+    if (faults := sum(skip.fault for skip in labelled.skips)) and not data.skip_bad:
+        text = (
+            f"ingest will stop at {counted(faults, 'input')}: mend them, or set data.skip_bad=true"
+        )
+        labelled.notes.append(Note(text, True))
+    with Scene(samples[0].path, options) as scene:
+        first = _facts(scene)
+    picture = output_folder(Workspace(config.workdir).caches.folder) / "inspect.png"
+    _save_examples(picture, samples, options)
+    classes = Counter(sample.class_name for sample in samples if labelled.samples)
+    notes = list(dict.fromkeys(labelled.notes))
+    masks = set(files_in(Inputs(data, None).label_files)) if data.labels and classes else set()
+    count = sum(image not in masks for image in images)
     return Inspection(
-        len(images),
-        first,
-        labelled.notes + (list(readings[0][1]) if lone else tally(readings)),
-        dict(Counter(sample.class_name for sample in labelled.samples).most_common()),
-        labelled.positive,
-        [f"{skip.name}: {skip.reason}" for skip in labelled.skips]
-        + list(dict.fromkeys(map(str, errors))),
-        picture,
+        count, first, notes, dict(classes.most_common()), labelled.positive, left_out, picture
     )
+
+
+def _read_chips(labelled: Labelled, data: DataConfig) -> tuple[list[Sample], ReadOptions]:
+    """The samples that ingest would keep. Its notes and skips are added to `labelled`."""
+    plan = make_plan(labelled, data, None)
+    if plan is None:
+        labelled.skips += refusals(labelled.samples, ReadOptions.of(data))
+        return [], ReadOptions.of(data)
+    jobs = [(row, sample.path, sample.window) for row, sample in enumerate(labelled.samples)]
+    kept, found, skips = [], [], {}
+    for sample, chip in zip(labelled.samples, decode_all(jobs, plan, None), strict=True):
+        if isinstance(chip, Skip):
+            skips[chip.name] = chip
+        elif why := chip.unusable(data.max_cloud):
+            name = " ".join(map(str, (sample.path, *(sample.window or ()))))
+            skips[name] = Skip(name, *why)
+        else:
+            kept.append(sample)
+            found.append(chip)
+    labelled.skips += skips.values()
+    if kept:
+        labelled.notes += reading_notes(kept, found, footprints_of(found))
+    if labelled.positive and len({sample.label for sample in kept}) == 1:
+        labelled.notes.append(Note("ingest will stop: the usable chips are of one class", True))
+    return kept, plan.options
+
+
+def _open_images(
+    images: list[Path], labelled: Labelled, data: DataConfig
+) -> tuple[list[Sample], ReadOptions]:
+    """With no labels, it is unknown which parts would be read. So the images are only opened."""
+    readings, found = [], survey(images, ReadOptions.of(data))
+    bands = data.keep_bands or (usual_bands(found.seen) if found.seen else ())
+    for image in images:
+        try:
+            with Scene(image, found.options) as scene:
+                scene.require(bands)
+                readings.append((image, scene.notes))
+        except ImageryError as error:
+            labelled.skips.append(Skip.unreadable(image, error))
+    labelled.skips = list(dict.fromkeys(labelled.skips))
+    labelled.notes += found.notes + tally((image.name, notes) for image, notes in readings)
+    return [Sample(image, "", 0) for image, _ in readings], found.options
+
+
+def _save_examples(path: Path, samples: list[Sample], options: ReadOptions) -> None:
+    by_class: dict[str, list[Sample]] = {}
+    for sample in samples:
+        by_class.setdefault(sample.class_name, []).append(sample)
+    pictures, captions = [], []
+    for those in list(by_class.values())[:_MOST_CLASSES]:
+        for index in np.unique(np.linspace(0, len(those) - 1, _PER_CLASS).astype(int)):
+            sample = those[index]
+            with Scene(sample.path, options) as scene:
+                values = scene.read(sample.window or _middle(scene))
+            pictures.append(pixels.colour(values, scene.bands))
+            captions.append(f"{sample.class_name}\n{sample.path.name}")
+    save_sheet(path, pictures, captions)
 
 
 def _labels(config: Config) -> Labelled:

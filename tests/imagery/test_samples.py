@@ -5,6 +5,7 @@ import pytest
 
 import sentinel_cls
 from sentinel_cls.bands import EUROSAT, L2A
+from tests.imagery.ground import TEXT_ORDER
 
 RED = [
     ("earth_engine_4band/sentinel2_fields.tif", None, 0.0313),
@@ -63,3 +64,29 @@ def test_labelled_samples_are_ingested(samples, empty):
         ).positives
         > 50
     )
+
+
+@pytest.mark.parametrize(
+    ("pattern", "settings", "band", "value"),
+    [
+        ("four_dates_rgb_unnamed/*", {"bands": "B04,B03,B02"}, "B04", 0.0812),
+        ("two_dates_suffixed_names/*", {"bands": "B2,B3,B4,B8,B11,B12"}, "B04", 0.0482),
+        ("merged_in_text_order/*", {"bands": TEXT_ORDER}, "B08", 0.2300),
+        ("names_b01_to_b12/*", {}, "B09", 0.0636),
+        ("force_level2/*", {}, "B8A", 0.2651),
+        ("dea_swir_names/*", {}, "B11", 0.1958),
+        ("hls_granule_with_points", {}, "B04", 0.0539),
+        ("hls_clip_with_copied_tags/*", {}, "B04", 0.1795),
+        ("browser_zip_with_data_mask/*", {}, "B04", 0.1000),
+        ("browser_16bit_merged/*", {"scale": 65535}, "B04", 0.0775),
+        ("vrt_stack/*.vrt", {}, "B8A", 0.3049),
+        ("theia_maja_product", {}, "B04", 0.0363),
+        ("snap_geotiff/*", {}, "B08", 0.3060),
+        ("netcdf_one_date/*", {}, "B04", 0.0935),
+        ("int16_with_alpha/*", {}, "B04", 0.1150),
+        ("stac_item_collection", {}, "B04", 0.1716),
+    ],
+)
+def test_cases(samples, pattern, settings, band, value):
+    (path,) = (samples / "cases").glob(pattern)
+    assert median(sentinel_cls.read(path, **settings), band) == pytest.approx(value, abs=0.0002)

@@ -1,0 +1,167 @@
+"""xarray's arrays and datasets, by the names of their bands and dimensions."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sentinel_cls.bands import OTHER, band_names, repeated, spectral
+from sentinel_cls.errors import ImageryError, some
+from sentinel_cls.geo.grid import Window
+from sentinel_cls.imagery.band_order import named_order
+from sentinel_cls.imagery.dates import DATES_TAG, from_text, spanning
+
+if TYPE_CHECKING:
+    import xarray
+
+_BAND_AXES = ("band", "bands", "channel", "channels", "variable", "c", "band_name")
+_ROW_AXES = ("y", "lat", "latitude", "row", "rows", "height", "h", "northing")
+_COLUMN_AXES = ("x", "lon", "longitude", "col", "column", "columns", "width", "w", "easting")
+_STRIP_ROWS = 512
+
+
+def is_xarray(value: object) -> bool:
+    """Without importing it."""
+    return any(kind.__module__.partition(".")[0] == "xarray" for kind in type(value).__mro__)
+
+
+class NamedArray:
+    """An xarray as `layers`: one array (..., rows, columns) each, with `bands` where it has names.
+
+    `given` names the layers in their order, and must agree with the array's own names.
+    """
+
+    def __init__(
+        self, data: "xarray.DataArray | xarray.Dataset", given: Sequence[str] | None
+    ) -> None:
+        names, layers = _layers(data)
+        own = named_order(names) if any(names) else None
+        if own and repeated(own):
+            raise ImageryError(f"The xarray has {some(repeated(own))} twice. Select one of each.")
+        if given and (len(given) != len(layers) or (own and not _agree(own, given))):
+            raise ImageryError(
+                f"`bands` is {' '.join(given)}, but the xarray has "
+                f"{' '.join(own) if own else f'{len(layers)} layers'}. Correct it, or leave it out."
+            )
+        self.bands = tuple(given) if given else own
+        rows, columns = _ground_axes(layers[0])
+        self.layers = [layer.transpose(..., rows, columns) for layer in layers]
+
+    def reflectance(self, place: int) -> np.ndarray:
+        """(chips, rows, columns), by the layer's own attributes for scaling and nodata."""
+        layer = self.layers[place]
+        gain, bias, fill = _scaling(layer)
+        raw = layer.to_numpy().reshape(-1, *layer.shape[-2:])
+        values = (raw * gain + bias if (gain, bias) != (1, 0) else raw).astype(np.float32)
+        if fill is not None:
+            values[raw == fill] = np.nan
+        return values
+
+
+def _agree(own: Sequence[str], given: Sequence[str]) -> bool:
+    return all(OTHER in pair or pair[0] == pair[1] for pair in zip(own, given, strict=True))
+
+
+def _layers(data: Any) -> tuple[tuple[str | None, ...], list["xarray.DataArray"]]:
+    if hasattr(data, "data_vars"):
+        variables = {str(name): v for name, v in data.data_vars.items() if v.ndim >= 2}
+        if len(variables) == 1 and not spectral(band_names(tuple(variables))):
+            return _layers(*variables.values())
+        bands = dict(zip(variables, band_names(tuple(variables)), strict=True))
+        dims = next((set(variables[name].dims) for name in bands if bands[name] != OTHER), None)
+        variables = {name: v for name, v in variables.items() if dims in (None, set(v.dims))}
+        if not variables:
+            raise ImageryError("The xarray Dataset has no variable with rows and columns.")
+        first, *_ = variables.values()
+        return tuple(variables), [v.transpose(*first.dims) for v in variables.values()]
+    for coordinate in data.coords.values():
+        is_text = coordinate.ndim <= 1 and coordinate.dtype.kind in "OSUT"
+        names = tuple(np.atleast_1d(coordinate.values).astype("U64").tolist()) if is_text else ()
+        by_name = coordinate.name in _BAND_AXES or len(set(names)) == len(names) > 1
+        if by_name and spectral(band_names(names)):
+            return names, _along(data, coordinate.dims[0]) if coordinate.ndim else [data]
+    axis = _axis(data, _BAND_AXES)
+    if axis is None and (data.ndim < 3 or spectral(band_names((str(data.name),)))):
+        return (str(data.name),), [data]
+    if axis is None:  # as in NumPy, the bands come before the rows and columns
+        axis = [dim for dim in data.dims if dim not in _ground_axes(data)][-1]
+    listed = tuple(map(str, np.atleast_1d(data.attrs.get("long_name", ()))))  # rioxarray's names
+    count = data.sizes[axis]
+    return listed if len(listed) == count else (None,) * count, _along(data, axis)
+
+
+def _along(data: "xarray.DataArray", axis: Any) -> list["xarray.DataArray"]:
+    return [data.isel({axis: place}) for place in range(data.sizes[axis])]
+
+
+def _axis(data: "xarray.DataArray", words: Sequence[str]) -> Any:
+    return next((dim for dim in data.dims if str(dim).lower() in words), None)
+
+
+def _ground_axes(data: "xarray.DataArray") -> tuple[Any, Any]:
+    rows, columns = _axis(data, _ROW_AXES), _axis(data, _COLUMN_AXES)
+    if data.ndim < 2:
+        raise ImageryError("The xarray has no rows and columns. Give it the dimensions y and x.")
+    return (rows, columns) if rows and columns else (data.dims[-2], data.dims[-1])
+
+
+def _scaling(layer: "xarray.DataArray") -> tuple[float, float, float | None]:
+    attrs = layer.attrs
+    fill = attrs.get("nodata", attrs.get("_FillValue"))
+    return float(attrs.get("scale_factor", 1)), float(attrs.get("add_offset", 0)), fill
+
+
+def save_scene(data: Any, path: Path, given: Sequence[str] | None) -> None:
+    """As a GeoTIFF, so that it is read by the rules of any file. It is computed in strips."""
+    import rasterio
+    from odc.geo.xr import ODCExtensionDa
+
+    array = NamedArray(data, given)
+    layers = [_one_date(layer) for layer in array.layers]
+    first = layers[0].assign_attrs(data.attrs | layers[0].attrs)
+    first = first.assign_coords(
+        {n: data[n] for n in ("spatial_ref", "crs") if n in getattr(data, "data_vars", ())}
+    )
+    box = ODCExtensionDa(first).geobox
+    if box is None or box.crs is None:
+        raise ImageryError(
+            "The xarray has no CRS, or no x and y coordinates, so its map would lie nowhere. Give "
+            'it a CRS, as with array.rio.write_crs("EPSG:32632") or array.attrs["crs"].'
+        )
+    transform, stated = box.affine, first.attrs.get("transform")
+    with suppress(TypeError, IndexError):  # stackstac's coordinates are corners, not centres
+        if (stated[0], stated[4]) == (transform.a, transform.e):
+            corner = transform * transform.translation(0.5, 0.5)
+            steps = (corner.c - stated[2]) / transform.a
+            transform = corner if abs(steps - round(steps)) < 1e-6 else transform
+    if transform.e > 0:  # south is up
+        layers = [layer[::-1] for layer in layers]
+        transform *= transform.translation(0, first.shape[0]) * transform.scale(1, -1)
+    gains, biases, fills = zip(*map(_scaling, layers), strict=True)
+    dtype, (height, width) = np.result_type(*layers, np.uint8), first.shape
+    dtype = np.dtype("float32") if dtype.kind == "f" else dtype
+    profile = {"crs": box.crs.to_wkt(), "transform": transform, "nodata": fills[0]}
+    with rasterio.open(
+        path, "w", "GTiff", width, height, len(layers), dtype=dtype, tiled=True, **profile
+    ) as file:
+        file.scales, file.offsets = gains, biases
+        file.descriptions = array.bands or (None,) * len(layers)
+        times = np.atleast_1d(first.coords.get("time", ()))
+        if dates := spanning(from_text(str(time)) for time in times):
+            file.update_tags(**{DATES_TAG: "{}/{}".format(*dates)})
+        for top in range(0, height, _STRIP_ROWS):
+            strip = Window(top, 0, min(_STRIP_ROWS, height - top), width).slices
+            values = np.array([layer[strip].to_numpy() for layer in layers], dtype)
+            file.write(values, window=rasterio.windows.Window.from_slices(*strip))
+
+
+def _one_date(layer: "xarray.DataArray") -> "xarray.DataArray":
+    for axis in layer.dims[:-2]:
+        if layer.sizes[axis] > 1:
+            raise ImageryError(
+                f"The xarray has {layer.sizes[axis]} steps of {axis}, and a map is of one. "
+                f'Choose it, as with .isel({axis}=0), or make a composite: .median("{axis}").'
+            )
+    return layer.squeeze(layer.dims[:-2])

@@ -18,6 +18,7 @@ NAMES = (
     "trust",
     "scan",
     "scale",
+    "growth",
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

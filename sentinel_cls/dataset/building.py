@@ -1,6 +1,7 @@
 """Writes a cache: decodes what is new, copies what is not, splits, and describes the result."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,7 +13,15 @@ from sentinel_cls.dataset import cache as files
 from sentinel_cls.dataset import splits
 from sentinel_cls.dataset.array_file import ArrayFile
 from sentinel_cls.dataset.cache import LABELLING_VERSION, READER_VERSION, Cache, Manifest, Reading
-from sentinel_cls.dataset.decoding import DecodedChip, Job, Plan, decode_all, make_plan, refusals
+from sentinel_cls.dataset.decoding import (
+    DecodedChip,
+    Job,
+    Plan,
+    decode_all,
+    make_plan,
+    mixed_extents,
+    refusals,
+)
 from sentinel_cls.dataset.ground import write_ground
 from sentinel_cls.dataset.inputs import Inputs
 from sentinel_cls.errors import ImageryError, LabelError, SentinelError, counted, some
@@ -32,7 +41,7 @@ FAULTS = "faults.csv"  # beside the caches, since a failed ingest leaves none
 _CAUSES_SHOWN, _EXAMPLES_SHOWN = 8, 3
 
 
-@dataclass
+@dataclass(slots=True)
 class _Chip:
     """A sample on its way to a row of the table."""
 
@@ -61,7 +70,7 @@ class Builder:
         if plan is None:
             options = ReadOptions.of(self.inputs.data)
             self.labelled.skips += refusals(self.labelled.samples, options)
-            raise _faults(self.labelled.skips, folder.parent / FAULTS, can_skip=False)
+            raise fault_error(self.labelled.skips, folder.parent / FAULTS, can_skip=False)
         stamps = {path: self.inputs.stamp(path) for path in {s.path for s in self.labelled.samples}}
         chips = [
             _Chip(s, (str(s.path), " ".join(map(str, s.window or ()))), stamps[s.path])
@@ -74,14 +83,18 @@ class Builder:
         self._decode_rest(chips, plan, array)
         usable = [row for row, chip in enumerate(chips) if self._usable(chip)]
         if any(skip.fault for skip in self.labelled.skips) and not self.inputs.data.skip_bad:
-            raise _faults(self.labelled.skips, folder.parent / FAULTS, can_skip=True)
+            raise fault_error(self.labelled.skips, folder.parent / FAULTS, can_skip=True)
         array.keep(usable)
         self._describe(folder, [chips[row] for row in usable], plan)
         if self.labelled.scenes:
             write_ground(folder, self.labelled.scenes)
 
+    def _each_earlier(self) -> Iterator[Cache]:
+        """Copies, so that each one's table is let go of before the next is read."""
+        return (Cache(old.path, old.manifest) for old in self.earlier)
+
     def _copy_unchanged(self, chips: list[_Chip], plan: Plan, array: ArrayFile) -> None:
-        for old in self.earlier:
+        for old in self._each_earlier():
             same = (
                 old.manifest.decoding == plan.key and old.manifest.reader_version == READER_VERSION
             )
@@ -108,24 +121,14 @@ class Builder:
             if isinstance(result, Skip):
                 failed[path] = result
             else:
-                chips[row].found = result
+                chips[row].found = _compact(result)
         self.labelled.skips += failed.values()
         self.decoded = len(jobs)
 
     def _usable(self, chip: _Chip) -> bool:
-        found, limit = chip.found, self.inputs.data.max_cloud
-        if found is None:
-            return False
-        if not found.moments[:, 0].any():
-            skip = "it is empty: every pixel is nodata", False
-        elif limit is not None and found.cloud is None:
-            skip = "it has no SCL layer, which data.max_cloud needs", True
-        elif limit is not None and found.cloud is not None and found.cloud > limit:
-            skip = "it is cloudier than data.max_cloud", False
-        else:
-            return True
-        self.labelled.skips.append(Skip(" ".join(chip.key).strip(), *skip))
-        return False
+        if skip := chip.found and unusable(chip.found, self.inputs.data.max_cloud):
+            self.labelled.skips.append(Skip(" ".join(chip.key).strip(), *skip))
+        return bool(chip.found) and not skip
 
     def _describe(self, folder: Path, chips: list[_Chip], plan: Plan) -> None:
         samples = [chip.sample for chip in chips]
@@ -142,13 +145,13 @@ class Builder:
             (
                 *chip.key,
                 *(sample.class_name, sample.label, name, sample.group, split_group),
-                "" if f.corners is None else " ".join(map("{:.8f}".format, footprint)),
+                "" if f.corners is None else " ".join(map("{:.8f}".format, footprint.tolist())),
                 *("" if f.cloud is None else round(f.cloud, 4), *f.shape),
                 *(readings[f.defaults, f.notes], chip.stamp, f.digest),
             )
             for chip, sample, f, name, split_group, footprint in zip(
                 *(chips, samples, found, split.splits, split.groups),
-                footprints.reshape(-1, 8).tolist(),
+                footprints.reshape(-1, 8),
                 strict=True,
             )
         )
@@ -158,6 +161,9 @@ class Builder:
 
         placed = footprints[~np.isnan(footprints[:, 0, 0])]
         notes = tally((sample.path.name, f.notes) for sample, f in zip(samples, found, strict=True))
+        if not self.labelled.scenes:
+            names, shapes = [s.path.name for s in samples], np.array([f.shape for f in found])
+            notes += mixed_extents(names, shapes, footprints)
         manifest = Manifest(
             reader_version=READER_VERSION,
             labelling_version=LABELLING_VERSION,
@@ -224,7 +230,7 @@ class Builder:
 
         if self.base:
             table.given[:] = splits.with_test_set_of(self.base, table, rows_in(self.base))
-        for old in filter(self._same_task, self.earlier):
+        for old in filter(self._same_task, self._each_earlier()):
             rows = rows_in(old)
             known = rows >= 0
             if self._same_source(old) or known.sum() > old.manifest.chips / 2:  # or a copy of it
@@ -255,11 +261,27 @@ class Builder:
         )
 
 
+def unusable(chip: DecodedChip, max_cloud: float | None) -> tuple[str, bool] | None:
+    """Why a chip that could be read is left out, and whether that is a fault."""
+    if not chip.moments[:, 0].any():
+        return "it is empty: every pixel is nodata", False
+    if max_cloud is None:
+        return None
+    if chip.cloud is None:
+        return "it has no SCL layer, which data.max_cloud needs", True
+    return ("it is cloudier than data.max_cloud", False) if chip.cloud > max_cloud else None
+
+
 def _is_whole(cache: Cache) -> bool:
     try:
         return bool(cache.verified())
     except SentinelError:
         return False
+
+
+def _compact(chip: DecodedChip) -> DecodedChip:
+    """Its corners as one array: a list of pairs takes three times the memory."""
+    return chip._replace(corners=np.array(chip.corners)) if chip.corners else chip
 
 
 def _recall(cache: Cache, index: int) -> DecodedChip:
@@ -320,7 +342,7 @@ def _disagreements(samples: list[Sample], found: list[DecodedChip]) -> list[Note
     return notes
 
 
-def _faults(skips: list[Skip], listing: Path, can_skip: bool) -> SentinelError:
+def fault_error(skips: list[Skip], listing: Path, can_skip: bool) -> SentinelError:
     """A few examples of each cause. If that is not all, all are written to `listing`."""
     names: dict[str, list[str]] = {}
     for skip in skips:

@@ -17,7 +17,7 @@ from sentinel_cls.imagery.notes import Note
 
 _ATTEMPTS = 20
 _FAIR_IMBALANCE = 0.3  # a split may miss its share of a class by this part of that share
-_FAIR_LOSS = 0.25  # the share of chips that may be excluded before larger blocks are tried
+_FAIR_LOSS = 0.15  # the share of chips that may be excluded before larger blocks are tried
 
 
 @dataclass(frozen=True)

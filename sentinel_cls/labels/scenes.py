@@ -13,6 +13,7 @@ from sentinel_cls.errors import ImageryError, LabelError
 from sentinel_cls.geo.grid import Grid, pixels_across
 from sentinel_cls.imagery.options import ReadOptions
 from sentinel_cls.imagery.scene import Scene
+from sentinel_cls.imagery.survey import survey
 from sentinel_cls.labels.dates import Dates
 from sentinel_cls.labels.samples import Labelled, SceneLabels, Skip
 
@@ -42,7 +43,7 @@ class SceneFacts(NamedTuple):
 
 def open_scenes(paths: list[Path], data: DataConfig, labelled: Labelled) -> list[SceneFacts]:
     """Those that open. The others become faults."""
-    found, options = [], ReadOptions.of(data)
+    found, options = [], survey(paths, ReadOptions.of(data)).options
     for path in paths:
         try:
             with Scene(path, options) as scene:

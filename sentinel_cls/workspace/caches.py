@@ -18,7 +18,7 @@ from sentinel_cls.dataset.cache import (
     Manifest,
 )
 from sentinel_cls.dataset.inputs import Inputs, resolve_data
-from sentinel_cls.errors import ConfigError, LabelError, StoreError, did_you_mean
+from sentinel_cls.errors import ConfigError, LabelError, StoreError, did_you_mean, some
 from sentinel_cls.labels.samples import Fit
 from sentinel_cls.runtime.console import log
 from sentinel_cls.runtime.files import atomic, digest, output_folder, write_text
@@ -69,11 +69,9 @@ class CacheIndex:
 
             self._remember()
             latest = next((c for c in caches if c.path.name[:-11] == data_name(config)), None)
-            if latest and latest.manifest.versions != (READER_VERSION, LABELLING_VERSION):
-                log.info(
-                    f"This release reads or labels some files differently from the one that made "
-                    f"{latest.path.name}: building a new cache. Earlier runs keep theirs"
-                )
+            if latest and not same and not (fit or base or unchanged_from):
+                why = _why_new(latest, config, inputs)
+                log.info(f"Not reusing {latest.path.name}: {why}. Earlier runs keep their caches")
             builder = Builder(config, inputs, key, caches, fit, base)
             path = same[0].path if same else self.folder / f"{data_name(config)}-{key}"
             with atomic(path) as draft:
@@ -201,6 +199,17 @@ def _key(config: Config, inputs: Inputs, fit: Fit | None, base: Cache | None) ->
     later = [versions, base and base.manifest.fingerprint] if base or versions != (1, 1) else []
     expected = fit and (fit.chip_metres, fit.defaults and fit.defaults.key)
     return digest(1, settings, inputs.signature, expected, *later)[:10]
+
+
+def _why_new(old: Cache, config: Config, inputs: Inputs) -> str:
+    manifest, settings = old.manifest, data_settings(config)
+    if manifest.versions != (READER_VERSION, LABELLING_VERSION):
+        return "this release reads or labels some files differently, so it builds a new cache"
+    if other := [key for key, value in settings.items() if manifest.settings.get(key) != value]:
+        return f"it was made with another {some(other)}"
+    if manifest.signature != inputs.signature:
+        return "the imagery or its labels were touched since"
+    return "it was made to test a model, or for a sweep"
 
 
 def _is_usable(cache: Cache) -> bool:

@@ -4,6 +4,8 @@ import os
 
 import lazy_loader
 
+from sentinel_cls.runtime import light as _light
+
 __version__ = "0.1.0"
 
 # These libraries call home unless told otherwise, and read the switch when they are imported.
@@ -13,4 +15,10 @@ os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 # The public names are listed in __init__.pyi, and imported on first use: torch takes seconds.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_import, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> object:
+    if name.startswith("run_") and name in __all__ and _light.is_light():
+        return lambda *_, **__: _light.require_full(name.removeprefix("run_").title())
+    return _import(name)

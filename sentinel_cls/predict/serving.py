@@ -29,9 +29,7 @@ class _Served:
         values = np.atleast_1d(model_input)
         if values.ndim > 2:
             return self.classifier.predict_array(values.astype(np.float32))  # null becomes NaN
-        results = self.classifier.predict([str(path) for path in values.ravel()])
-        rows = [(str(result.path), result.probability, result.label) for result in results]
-        return pandas.DataFrame(rows, columns=["path", "probability", "label"])
+        return self.classifier.predict([str(path) for path in values.ravel()]).to_dataframe()
 
 
 def _load_pyfunc(path: str) -> _Served:

@@ -204,3 +204,5 @@ def _log(tracker: Tracker, result: EvaluateResult, folder: Path, prefix: str) ->
         logged["baseline_average_precision"] = result.baseline["average_precision"]
     tracker.metrics({prefix + name: value for name, value in logged.items()})
     tracker.files(folder, folder.name)
+    if not prefix:
+        tracker.describe(result.verdict, f"{folder.name}/{_REPORT}")

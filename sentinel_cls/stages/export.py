@@ -21,6 +21,7 @@ from sentinel_cls.metrics.decision import fit_decision_rule
 from sentinel_cls.model.model import Model, load_model, save_model
 from sentinel_cls.model.spec import ModelSpec
 from sentinel_cls.reporting.charts import plot_exports
+from sentinel_cls.reporting.model_card import CARD, ITEM, write_model_card
 from sentinel_cls.runtime.console import log
 from sentinel_cls.runtime.files import write_csv
 from sentinel_cls.runtime.locks import exclusive
@@ -100,6 +101,7 @@ def _export(run: Run, cache: Cache, config: Config, folder: Path) -> ExportResul
     plot_exports(summary / "speed_accuracy.png", [reference, *variants], best, judge.floor)
     rows = (comparison.table_row(variant, best.path) for variant in (reference, *variants))
     write_csv(summary / "variants.csv", comparison.HEADER, rows)
+    write_model_card(folder, run, cache, spec, variants)
     address = f"models:/{config.export.name}@recommended"
     plot = run.exports / "summary" / "speed_accuracy.png"
     return ExportResult(run.id, reference, variants, best.path, address, plot)
@@ -138,7 +140,8 @@ def _log(tracker: Tracker, result: ExportResult, run: Run, config: Config) -> No
     tracker.tags(
         flatten({"export": config.export.model_dump() | {"recommended": result.recommended.stem}})
     )
-    tracker.files(result.plot.parent, "export")
+    for path in (result.plot.parent, run.exports / CARD, run.exports / ITEM):
+        tracker.files(path, "export")
     tracker.model(run.model)  # a trial has none there, nor has a run that lost MLflow
     tracker.register(MODEL_NAME, config.export.name, ["trained"])
     # The recommended one last, so that it is also the latest version.

@@ -13,6 +13,7 @@ from typing import Any
 from sentinel_cls.errors import StoreError
 from sentinel_cls.runtime import console
 from sentinel_cls.runtime.files import output_folder
+from sentinel_cls.runtime.light import require_full
 from sentinel_cls.workspace.mlflow_store import ARTIFACTS, Store, without_password
 
 _VIEW = "sentinel-cls"
@@ -31,6 +32,7 @@ def headlines(metrics: Mapping[str, float]) -> dict[str, float]:
 
 def serve_ui(workdir: Path, port: int) -> None:
     """Print the list's address. Unless a server has the runs already, become one, on loopback."""
+    require_full("MLflow's UI")
     store = Store.of(workdir)
     if store.uri.startswith("http"):
         console.show(f"The runs: {without_password(store.uri).rstrip('/')}/{save_view(store)}")

@@ -31,6 +31,7 @@ def training_settings(config: Config) -> dict[str, Any]:
         "train.processes",
         "train.workers",
         "train.stream",
+        "train.cuda_graphs",
     )
     return {key: value for key, value in flatten(dump).items() if key not in free_to_change}
 

@@ -5,7 +5,6 @@ order, and a failure costs the log and never the model.
 """
 
 import json
-import re
 import subprocess
 import sys
 import time
@@ -22,7 +21,9 @@ from sentinel_cls import __version__
 from sentinel_cls.errors import StoreError
 from sentinel_cls.runtime.console import log
 from sentinel_cls.runtime.files import output_folder
+from sentinel_cls.runtime.light import require_full
 from sentinel_cls.runtime.processes import process_pool
+from sentinel_cls.workspace import markdown
 from sentinel_cls.workspace.mlflow_models import MODEL_NAME, location, log_model, register
 from sentinel_cls.workspace.mlflow_store import (
     ARTIFACTS,
@@ -99,8 +100,9 @@ class Tracker:
         """Set the run's description, unless the user has edited it. `report` is a logged file."""
         self._send(_describe, list(sentences), report)
 
-    def files(self, folder: Path, name: str) -> None:
-        self._send(_log_files, folder, name)
+    def files(self, path: Path, name: str) -> None:
+        """Copy a file, or a folder's files, into the run's artifact folder `name`."""
+        self._send(_log_files, path, name)
 
     def model(self, file: Path, name: str = MODEL_NAME) -> None:
         """Log a model, unless the run has this very file. Older ones, perhaps registered, stay."""
@@ -184,8 +186,9 @@ def _log_batch(
     )
 
 
-def _log_files(store: Store, run_id: str, folder: Path, name: str) -> None:
-    store.client().log_artifacts(run_id, str(folder), name)
+def _log_files(store: Store, run_id: str, path: Path, name: str) -> None:
+    client = store.client()
+    (client.log_artifacts if path.is_dir() else client.log_artifact)(run_id, str(path), name)
 
 
 def _log_dataset(
@@ -203,8 +206,7 @@ def _describe(store: Store, run_id: str, sentences: list[str], report: str | Non
     run = client.get_run(run_id)
     if run.data.tags.get(_DESCRIPTION, "") != run.data.tags.get(_OUR_DESCRIPTION, ""):
         return  # the user has written their own
-    # Class and file names must stay text in Markdown.
-    first, *rest = (re.sub(r"[\\`*_\[\]<>&~|]|://", _as_entities, s) for s in sentences)
+    first, *rest = map(markdown.escape, sentences)
     if report:  # near the top, since the UI folds the rest away
         page = f"#/experiments/{run.info.experiment_id}/runs/{run_id}/artifacts/{quote(report)}"
         first += f" [Open the report]({page}?workflowType=machine_learning)"
@@ -212,12 +214,9 @@ def _describe(store: Store, run_id: str, sentences: list[str], report: str | Non
     _log_batch(store, run_id, {}, 0, {}, {_DESCRIPTION: text, _OUR_DESCRIPTION: text})
 
 
-def _as_entities(found: re.Match[str]) -> str:
-    return "".join(f"&#{ord(character)};" for character in found[0])
-
-
 def fetch_model(uri: str, workdir: Path, folder: Path) -> Path:
     """Download the model file behind a runs:/ or models:/ address into `folder`."""
+    require_full("A model in MLflow")
     store = Store.of(workdir)
     if store.workdir and not (workdir / DATABASE).exists():
         if store.registry == store.uri:

@@ -53,7 +53,10 @@ def test_one_run_holds_training_evaluation_and_export(finished):
         "evaluation/report.html",
         "evaluation/pr_curve.png",
         "export/speed_accuracy.png",
+        "export/model_card.md",
     } <= files
+    description = html.unescape(run.data.tags["mlflow.note.content"])
+    assert description.startswith(f"{finished.evaluate.verdict[0]} [Open the report]")
 
 
 def test_a_moved_work_directory_goes_on(project, tmp_path):

@@ -1,0 +1,22 @@
+"""The light runtime (light/pyproject.toml) has all of this package, and few of its libraries."""
+
+from importlib.util import find_spec
+
+from sentinel_cls.errors import SentinelError
+
+
+def is_light() -> bool:
+    return find_spec("torch") is None
+
+
+def needs_full(what: str) -> str:
+    return (
+        f"{what} needs the full install: this is the light runtime, which predicts and maps with "
+        ".onnx models. Run `pip uninstall sentinel-cls-light`, and then `pip install .` in a clone "
+        "of the project."
+    )
+
+
+def require_full(what: str) -> None:
+    if is_light():
+        raise SentinelError(needs_full(what))

@@ -1,0 +1,63 @@
+"""The light runtime, as a Python that can import only what light/pyproject.toml brings."""
+
+import os
+import subprocess
+import sys
+import tomllib
+from importlib.metadata import distribution
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+import sentinel_cls
+
+ROOT = Path(sentinel_cls.__file__).parents[1]
+FULL, LIGHT = (tomllib.loads((f / "pyproject.toml").read_text()) for f in (ROOT, ROOT / "light"))
+
+
+@pytest.fixture(scope="module")
+def light(tmp_path_factory):
+    site, seen = tmp_path_factory.mktemp("site"), set()
+    wanted = list(LIGHT["project"]["dependencies"])
+    while wanted:
+        needed = Requirement(wanted.pop())
+        if needed.name not in seen and (not needed.marker or needed.marker.evaluate({"extra": ""})):
+            seen.add(needed.name)
+            installed = distribution(needed.name)
+            wanted += installed.requires or []
+            for name in {file.parts[0] for file in installed.files} - {".."}:
+                if not (site / name).exists():
+                    (site / name).symlink_to(installed.locate_file(name))
+    (site / "sentinel_cls").symlink_to(ROOT / "sentinel_cls")
+
+    def run(*arguments):
+        command = [sys.executable, "-S", *map(str, arguments)]
+        env = os.environ | {"PYTHONPATH": str(site)}
+        return subprocess.run(command, cwd=site, env=env, capture_output=True, text=True)
+
+    return run
+
+
+def test_it_is_the_same_package_with_fewer_libraries():
+    assert set(LIGHT["project"]["dependencies"]) < set(FULL["project"]["dependencies"])
+    data = FULL["tool"]["setuptools"]["package-data"]
+    assert LIGHT["tool"]["setuptools"]["package-data"] == data
+    package = ROOT / "sentinel_cls"
+    listed = {file for pattern in data["sentinel_cls"] for file in package.glob(pattern)}
+    others = {f for f in package.rglob("*") if f.is_file() and f.suffix not in (".py", ".pyc")}
+    assert others <= listed
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "-m sentinel_cls train",
+        "-m sentinel_cls run",
+        "-m sentinel_cls ui",
+    ],
+)
+def test_asking_for_more_says_what_to_install(light, arguments):
+    done = light(*arguments.split())
+    assert done.returncode == 2 and "`pip install .`" in done.stderr
+    assert "Traceback" not in done.stderr

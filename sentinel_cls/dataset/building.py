@@ -13,20 +13,12 @@ from sentinel_cls.dataset import cache as files
 from sentinel_cls.dataset import splits
 from sentinel_cls.dataset.array_file import ArrayFile
 from sentinel_cls.dataset.cache import LABELLING_VERSION, READER_VERSION, Cache, Manifest, Reading
-from sentinel_cls.dataset.decoding import (
-    DecodedChip,
-    Job,
-    Plan,
-    decode_all,
-    make_plan,
-    mixed_extents,
-    refusals,
-)
+from sentinel_cls.dataset.decoding import DecodedChip, Job, Plan, decode_all, make_plan, refusals
 from sentinel_cls.dataset.ground import write_ground
 from sentinel_cls.dataset.inputs import Inputs
+from sentinel_cls.dataset.readings import footprints_of, reading_notes
 from sentinel_cls.errors import ImageryError, LabelError, SentinelError, counted, some
-from sentinel_cls.geo.grid import side_metres, to_lonlat
-from sentinel_cls.imagery.notes import Note, tally
+from sentinel_cls.geo.grid import side_metres
 from sentinel_cls.imagery.options import ReadOptions
 from sentinel_cls.labels.classes import UNLABELLED
 from sentinel_cls.labels.formats import read_labels
@@ -126,7 +118,7 @@ class Builder:
         self.decoded = len(jobs)
 
     def _usable(self, chip: _Chip) -> bool:
-        if skip := chip.found and unusable(chip.found, self.inputs.data.max_cloud):
+        if skip := chip.found and chip.found.unusable(self.inputs.data.max_cloud):
             self.labelled.skips.append(Skip(" ".join(chip.key).strip(), *skip))
         return bool(chip.found) and not skip
 
@@ -135,7 +127,7 @@ class Builder:
         found = [chip.found for chip in chips if chip.found]
         labels = np.array([sample.label for sample in samples], int)
         _require_both_classes(labels, self.labelled)
-        footprints = _footprints(found)
+        footprints = footprints_of(found)
         split = self._split(chips, found, labels, footprints)
 
         readings = {
@@ -160,10 +152,6 @@ class Builder:
         np.save(folder / files.MOMENTS, np.stack([f.moments for f in found]))
 
         placed = footprints[~np.isnan(footprints[:, 0, 0])]
-        notes = tally((sample.path.name, f.notes) for sample, f in zip(samples, found, strict=True))
-        if not self.labelled.scenes:
-            names, shapes = [s.path.name for s in samples], np.array([f.shape for f in found])
-            notes += mixed_extents(names, shapes, footprints)
         manifest = Manifest(
             reader_version=READER_VERSION,
             labelling_version=LABELLING_VERSION,
@@ -191,7 +179,7 @@ class Builder:
             positive=self.labelled.positive,
             defaults=plan.options.defaults,
             readings=[Reading(defaults=defaults, notes=said) for defaults, said in readings],
-            notes=[*self.labelled.notes, *notes, *_disagreements(samples, found), *split.notes],
+            notes=[*self.labelled.notes, *reading_notes(samples, found, footprints), *split.notes],
             fetch=self.inputs.fetch_recipe,
             split_by=split.by,
             block_km=split.block_km,
@@ -261,17 +249,6 @@ class Builder:
         )
 
 
-def unusable(chip: DecodedChip, max_cloud: float | None) -> tuple[str, bool] | None:
-    """Why a chip that could be read is left out, and whether that is a fault."""
-    if not chip.moments[:, 0].any():
-        return "it is empty: every pixel is nodata", False
-    if max_cloud is None:
-        return None
-    if chip.cloud is None:
-        return "it has no SCL layer, which data.max_cloud needs", True
-    return ("it is cloudier than data.max_cloud", False) if chip.cloud > max_cloud else None
-
-
 def _is_whole(cache: Cache) -> bool:
     try:
         return bool(cache.verified())
@@ -299,23 +276,6 @@ def _recall(cache: Cache, index: int) -> DecodedChip:
     )
 
 
-def _footprints(found: list[DecodedChip]) -> np.ndarray:
-    footprints = np.full((len(found), 4, 2), np.nan)
-    by_crs: dict[str, list[int]] = {}
-    for row, chip in enumerate(found):
-        if chip.crs and chip.corners is not None:
-            by_crs.setdefault(chip.crs, []).append(row)
-    for crs, rows in by_crs.items():
-        try:
-            footprints[rows] = to_lonlat(crs, np.array([found[row].corners for row in rows]))
-        except Exception as error:  # GDAL's own error types are private
-            raise ImageryError(
-                f"{len(rows)} chips cannot be placed on the Earth from their CRS {crs[:60]}: "
-                f"{error}. Correct their georeferencing."
-            ) from error
-    return footprints.round(8)
-
-
 def _require_both_classes(labels: np.ndarray, labelled: Labelled) -> None:
     if not 0 < labels.sum() < len(labels):
         raise LabelError(
@@ -323,23 +283,6 @@ def _require_both_classes(labels: np.ndarray, labelled: Labelled) -> None:
             f"{'positive' if labels.any() else 'negative'}.{_left_out(labelled.skips)} "
             "Add chips of the other class, or check data.positive."
         )
-
-
-def _disagreements(samples: list[Sample], found: list[DecodedChip]) -> list[Note]:
-    notes = []
-    for what, describe in (
-        ("scale or offset", lambda h: f"scale {h.scale:g} and offset {h.offset:g}"),
-        ("band order", lambda h: " ".join(h.order) if h.order else None),
-    ):
-        examples = {f.defaults: sample.path.name for sample, f in zip(samples, found, strict=True)}
-        kinds = {
-            describe(defaults): name for defaults, name in examples.items() if describe(defaults)
-        }
-        if len(kinds) > 1:
-            listed = "; ".join(f"{name} has {kind}" for kind, name in kinds.items())
-            text = f"The files disagree in {what}: {listed}. Each was read by its own evidence"
-            notes.append(Note(text, True))
-    return notes
 
 
 def fault_error(skips: list[Skip], listing: Path, can_skip: bool) -> SentinelError:

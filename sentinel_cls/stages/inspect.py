@@ -20,7 +20,8 @@ from sentinel_cls.imagery.notes import Note, tally
 from sentinel_cls.imagery.options import ReadOptions
 from sentinel_cls.imagery.scene import Scene, cloud_share
 from sentinel_cls.imagery.survey import survey
-from sentinel_cls.labels.formats import files_in, read_labels
+from sentinel_cls.labels.discovery import files_in
+from sentinel_cls.labels.formats import read_labels
 from sentinel_cls.labels.samples import Labelled, Sample, Skip
 from sentinel_cls.reporting.charts import save_sheet
 from sentinel_cls.runtime.files import output_folder

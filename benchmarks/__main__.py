@@ -19,6 +19,7 @@ NAMES = (
     "scan",
     "scale",
     "growth",
+    "fetch",
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -23,7 +23,7 @@ export SENTINEL_CLS_SAMPLES ?= $(realpath ../shared/samples)
 
 # Each stage needs the one before it, so `make -j` must not overlap them.
 .NOTPARALLEL:
-.PHONY: help install fetch ingest train evaluate export predict review sweep profile ui test lint bench
+.PHONY: help install fetch ingest train evaluate export predict review sweep compare profile ui test lint bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  %-10s%s\n", $$1, $$2 }' Makefile
@@ -63,6 +63,9 @@ review: $(installed) ## List the mapped chips most worth labelling
 
 sweep: $(installed) ## Try many settings, and keep the best
 	@$(cli) sweep $(stage)
+
+compare: $(installed) ## Rank the runs
+	@$(cli) compare $(workdir)
 
 profile: $(installed) ## Find the bottleneck of training
 	@$(cli) profile $(stage)

@@ -38,6 +38,11 @@ def cog(values, transform, epsg, block=128):
         return memory.read()
 
 
+def outline(east, north, height, width, epsg):
+    square = shapely.box(east, north - 10 * height, east + 10 * width, north)
+    return transform_geom(f"EPSG:{epsg}", "EPSG:4326", square.__geo_interface__)
+
+
 class Server(ThreadingHTTPServer):
     """`faults` holds [a pattern of paths, a status or "drop", how many times]."""
 
@@ -82,10 +87,9 @@ class Server(ThreadingHTTPServer):
                 asset["raster:bands"] = [{"nodata": 0, "scale": 0.0001, "offset": offset}]
             placed = {"href": self.url + path, "proj:transform": transform[:6], "gsd": metres}
             assets[key] = template["assets"].get(key, {}) | asset | placed
-        square = shapely.box(east, north - 10 * height, east + 10 * width, north)
-        outline = transform_geom(f"EPSG:{epsg}", "EPSG:4326", square.__geo_interface__)
+        shape = outline(east, north, height, width, epsg)
         item = {"type": "Feature", "stac_version": "1.0.0", "id": name, "collection": COLLECTION}
-        item |= {"geometry": outline, "bbox": shapely.geometry.shape(outline).bounds, "links": []}
+        item |= {"geometry": shape, "bbox": shapely.geometry.shape(shape).bounds, "links": []}
         self.items.append(item | {"properties": template["properties"] | known, "assets": assets})
         addresses = set(re.findall(r"https?://[^/\"]+", json.dumps(self.items[-1])))
         assert addresses == {self.url}, "a template must not lead a client off this machine"

@@ -13,7 +13,7 @@ from urllib.request import Request, urlopen
 import numpy as np
 import rasterio
 from odc.geo.geobox import GeoBox
-from odc.loader import RasterLoadParams, RasterSource, RioDriver
+from odc.loader import RasterLoadParams, RasterSource, RioReader
 
 from sentinel_cls.bands import SCL
 from sentinel_cls.catalog.items import Item
@@ -33,7 +33,7 @@ GDAL = {
     "GDAL_HTTP_LOW_SPEED_TIME": "60",  # a connection that stalls for so many seconds is given up
     "GDAL_HTTP_LOW_SPEED_LIMIT": "100",
     "GDAL_HTTP_MERGE_CONSECUTIVE_RANGES": "YES",
-    "CPL_VSIL_CURL_CACHE_SIZE": str(2**26),  # keeps the files' headers from one window to the next
+    "CPL_VSIL_CURL_CACHE_SIZE": str(2**25),  # keeps the files' headers from one window to the next
 }
 # Seconds before each attempt. GDAL repeats after 429 and 5xx, but not after a cut-off reply or 403.
 PAUSES = (0, 0, 0.5, 2)
@@ -73,7 +73,7 @@ class AssetReader:
     """Reads from any number of threads."""
 
     def __init__(self, signed: bool) -> None:
-        self._signed, self._driver = signed, RioDriver()
+        self._signed = signed
         self._signing = threading.Lock()
         self._settling: dict[Item, threading.Lock] = {}
         self._settled: dict[Item, Radiometry] = {}
@@ -88,10 +88,10 @@ class AssetReader:
         shape = max(1, window.height // step), max(1, window.width // step)
         geobox = GeoBox(shape, transform_of(window, step), f"EPSG:{epsg}")
 
+        # odc-stac's reader, without the xarray of `odc.stac.load`, which costs thrice the read.
         def load(href: str) -> np.ndarray:
             values = np.zeros(shape, np.uint16)
-            with self._driver.restore_env({}, self._driver.new_load(geobox)) as context:
-                self._driver.open(RasterSource(href), context).read(_AS_STORED, geobox, dst=values)
+            RioReader(RasterSource(href), None).read(_AS_STORED, geobox, dst=values)  # type: ignore[arg-type]
             return values
 
         values = self._with_retries(item, band, load)

@@ -31,8 +31,8 @@ from sentinel_cls.runtime.console import log
 
 READS = 48  # at a time: they mostly wait
 _BATCHES = 24  # at a time, where they fit in the memory below
-_MEMORY = 2**29
-_GDAL_CACHE = 2**27
+_MEMORY = 2**27
+_GDAL_CACHE = 2**25
 _PIXEL_BYTES = 1.5  # 16 bits of a real scene hardly compress
 
 
@@ -184,7 +184,7 @@ class Download:
         # For each date, a pixel holds one band, its class and its item; besides, all the bands.
         layers = 2 * len(self.recipe.bands) + 40
         largest = max((b.pixels * (5 * len(b.items) + layers) for b in batches), default=1)
-        return min(max(1, _MEMORY // largest), _BATCHES)
+        return min(max(2, _MEMORY // largest), _BATCHES)
 
     def _fetch(self, batch: Batch) -> None:
         for (file, window), made in zip(batch.parts, self._composite(batch), strict=True):

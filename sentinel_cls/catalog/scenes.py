@@ -183,6 +183,8 @@ class SceneFile:
         step = math.ceil(max(window[2:]) / 1024)  # a large polygon is judged from an overview
         size = math.ceil(window.height / step), math.ceil(window.width / step)
         values = file.read(1, window=_gdal_window(inside(window, self.site.window)), out_shape=size)
+        if values.all() or not values.any():
+            return bool(values.any())
         return bool(values[_mask(shape, window, step, all_touched=True)].any())
 
 

@@ -13,7 +13,7 @@ import typer
 import sentinel_cls
 from sentinel_cls.cli import summaries
 from sentinel_cls.errors import ConfigError, SentinelError
-from sentinel_cls.runtime import console
+from sentinel_cls.runtime import console, light
 from sentinel_cls.runtime.console import log
 from sentinel_cls.runtime.processes import exit_quickly, finish_rank
 
@@ -163,10 +163,14 @@ def run_all(
     run: RunId = None,
     json: Json = False,
 ) -> None:
-    """Ingest, train and evaluate."""
+    """Ingest, train and evaluate. With labels and fetch settings but no imagery, fetch first."""
     from sentinel_cls.stages.train import train
 
     loaded = _like_run(_config(config, data, workdir, set_), run)
+    if loaded.fetch.given() and loaded.data.labels and not (loaded.data.path or loaded.data.url):
+        fetched = sentinel_cls.run_fetch(loaded)
+        if not json:
+            _show(fetched, summaries.fetch, json)
     ingested = sentinel_cls.run_ingest(loaded)
     if not json:
         _show(ingested, summaries.ingest, json)
@@ -251,11 +255,21 @@ def sweep(config: "Config", run: str | None) -> Any:
 
 
 @app.command()
-def compare(first: str, second: str, workdir: Workdir = None, json: Json = False) -> None:
-    """Show how two runs differ, in settings and in score."""
-    from sentinel_cls.stages.compare import compare_runs
+def compare(
+    first: Annotated[str | None, typer.Argument(help="A run's id or name.")] = None,
+    second: Annotated[str | None, typer.Argument(help="Another run.")] = None,
+    workdir: Workdir = None,
+    json: Json = False,
+) -> None:
+    """Rank the runs that share a test set, or show how two runs differ."""
+    from sentinel_cls.stages.compare import compare_runs, rank_runs
 
-    _show(compare_runs(_folder(workdir), first, second), summaries.compare, json)
+    if first is None:
+        _show(rank_runs(_folder(workdir)), summaries.rankings, json)
+    elif second is None:
+        raise ConfigError("Name two runs to compare, or none to rank them all.")
+    else:
+        _show(compare_runs(_folder(workdir), first, second), summaries.compare, json)
 
 
 @_stage(summaries.profile)
@@ -323,7 +337,7 @@ def ui(
     workdir: Workdir = None, port: Annotated[int, typer.Option(help="On 127.0.0.1.")] = 5000
 ) -> None:
     """Serve the MLflow UI for the work directory."""
-    from sentinel_cls.workspace.tracking import serve_ui
+    from sentinel_cls.workspace.mlflow_ui import serve_ui
 
     serve_ui(_folder(workdir), port)
 
@@ -345,6 +359,11 @@ def main() -> None:
         app(prog_name="sentinel-cls")
     except SentinelError as error:
         log.error(str(error))
+        sys.exit(2)
+    except ModuleNotFoundError as error:
+        if not light.is_light():
+            raise
+        log.error(light.needs_full(f"This command, which uses {error.name},"))
         sys.exit(2)
     except MemoryError:
         log.error("Out of memory. Lower data.size or train.batch_size, or close other programs.")

@@ -11,7 +11,7 @@ from sentinel_cls.errors import counted
 from sentinel_cls.runtime.console import log, show, show_table
 
 if TYPE_CHECKING:
-    from sentinel_cls.stages.compare import Comparison
+    from sentinel_cls.stages.compare import Comparison, Rankings
     from sentinel_cls.stages.evaluate import EvaluateResult
     from sentinel_cls.stages.export import ExportResult
     from sentinel_cls.stages.fetch import FetchResult
@@ -83,6 +83,7 @@ def export(result: ExportResult) -> None:
             "A lower export.prune or more export.epochs may save a pruned one."
         )
     show(f"Recommended: {result.recommended}")
+    show(f"Model card:  {result.recommended.with_name('model_card.md')}")
     show(f"In MLflow:   {result.registered or 'not registered; export again once it is back'}")
 
 
@@ -120,6 +121,27 @@ def sweep(result: SweepResult) -> None:
     show(f"The best is run {result.best_run_id}, which evaluate and export now use.")
     if result.best:
         show(f"Its settings, for a pipeline file:\n\n{result.paste}")
+
+
+def rankings(result: Rankings) -> None:
+    for ranking in result.rankings:
+        basis = counted(ranking.test_chips, "test chip") if ranking.test_chips else "no test set"
+        show(f"{ranking.data} ({basis})")
+        rows = []
+        for run in ranking.runs:
+            test = run.test.get("average_precision")
+            scores = (
+                f"{run.val_average_precision:.3f}",
+                "{:.3f} ({:.2f} to {:.2f})".format(*test) if test else "",
+                f"{run.test['f1'].value:.3f}" if test else "",
+                "" if run.map_f1 is None else f"{run.map_f1:.3f}",
+            )
+            rows.append((run.run_id[:8], run.name, *scores))
+        show_table(("Id", "Run", "Val AP", "Test AP (95% interval)", "Test F1", "Map F1"), rows)
+    for run_id, why in result.left_out.items():
+        log.warning(f"Run {run_id} is left out: {why}")
+    if any(len(ranking.runs) > 1 for ranking in result.rankings):
+        show("`sentinel-cls compare ID ID` tells whether a gap is more than chance.")
 
 
 def compare(result: Comparison) -> None:

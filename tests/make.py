@@ -31,6 +31,8 @@ TINY = {
     "train.device": "cpu",
 }
 
+DETECTOR = {"model.stages": 1, "model.input_size": None, "train.epochs": 3, "train.batch_size": 4}
+
 
 def numbers(bands=ESA, shape=(16, 16), seed=0, positive=False):
     """A positive chip has less near infrared."""
@@ -101,6 +103,31 @@ def geojson(path, features):
     ]
     path.write_text(json.dumps({"type": "FeatureCollection", "features": listed}))
     return path
+
+
+def harbours(folder, count=5, side=192):
+    """Scenes of bright boats, two of them moored side by side, and of blue roofs that are no boats.
+
+    Writes boats.geojson, and returns each scene's boxes in its own pixels.
+    """
+    rng, boxes, features = np.random.default_rng(0), {}, []
+    for number in range(count):
+        values, own = numbers(FOUR, (side, side), number), []
+        spots = rng.permutation(
+            [(x, y) for x in range(8, side - 32, 40) for y in range(8, side - 32, 40)]
+        )
+        for x, y in (spots[:3] + rng.integers(8, size=(3, 2))).tolist():
+            values[:2, y : y + 10, x : x + 10] = 3000
+        for x, y in (spots[3:8] + rng.integers(8, size=(5, 2))).tolist():
+            own.append((x, y, x + int(rng.integers(10, 16)), y + 9))
+        own.append((own[0][0], own[0][3] + 3, own[0][2], own[0][3] + 12))
+        for left, top, right, bottom in own:
+            values[:, top:bottom, left:right] = 3500
+            shift = 2000 * number
+            features.append((box(left + shift, top, right + shift, bottom), {"label": 1}))
+        boxes[geotiff(folder / f"port_{number}.tif", values, FOUR, place(20_000 * number))] = own
+    geojson(folder / "boats.geojson", features)
+    return boxes
 
 
 def sets(settings):

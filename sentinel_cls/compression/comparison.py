@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ from sentinel_cls.dataset.cache import Cache
 from sentinel_cls.inference.classifier import Classifier
 from sentinel_cls.inference.loading import load
 from sentinel_cls.metrics.ranking import average_precision
+from sentinel_cls.training.detection import matches, scan_ground
+from sentinel_cls.training.windows import grounds_of
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,17 @@ class Judge:
         val, test = cache.indices("val"), cache.indices("test")
         on_val = average_precision(cache.labels[val], model.score_cache(cache, val))
         probabilities = model.score_cache(cache, test if len(test) else val)
+        on_test = average_precision(cache.labels[test], probabilities) if len(test) else None
+        if detector := model.spec.detector:  # judged by the objects that it finds
+            scan = partial(
+                scan_ground,
+                model.backend.maps,
+                grounds_of(cache, model.bands),
+                zoom=detector.zoom,
+                sample=0,
+            )
+            on_val = matches(scan("val")).average_precision()
+            on_test = matches(scan("test")).average_precision() if len(test) else None
         decisions = probabilities >= model.threshold
         if self._decisions is None:
             self._decisions, self.floor = decisions, on_val - self.max_loss
@@ -91,9 +105,7 @@ class Judge:
             chips_per_second=len(chips) / seconds_per_call(model, chips, 0.5),
             latency_ms=1000 * seconds_per_call(model, chips[:1], 0.2),
             val_average_precision=on_val,
-            average_precision=average_precision(cache.labels[test], probabilities)
-            if len(test)
-            else None,
+            average_precision=on_test,
             agreement=float(np.mean(decisions == self._decisions)),
             threshold=model.threshold,
             # FP32 is the original: rounding alone must not leave nothing to recommend.

@@ -20,6 +20,10 @@ from sentinel_cls.model.spec import ModelSpec, prefix_checksum
 _OPSET = 18
 # Weights have 7 bits: with 8, the sums saturate on CPUs that lack VNNI.
 _LARGEST_WEIGHT = 64
+_AS_IT_IS = """<ir_version: 10, opset_import: ["" : 18]>
+as_it_is (float[chips, BANDS, height, width] reflectance)
+=> (float[chips, BANDS, height, width] chip)
+{ chip = Identity (reflectance) }"""
 _BETWEEN_CONVOLUTIONS = ("Relu", "Add", "MaxPool", "AveragePool")
 
 
@@ -36,17 +40,31 @@ def _quiet() -> Iterator[None]:
         logging.disable(before)
 
 
+class _WithMaps(torch.nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        maps = self.model.maps(images)
+        return maps[:, 0].amax((1, 2)), maps
+
+
 def trace(network: Model, spec: ModelSpec) -> onnx.ModelProto:
-    """The bare graph: `chip` of the model's size -> `logit`."""
-    example = torch.zeros(2, len(spec.bands), spec.chip_size, spec.chip_size)
+    """The bare graph: `chip` of the model's size -> `logit`. A detector's takes any size, and
+    also gives its `maps`."""
+    side, free = spec.chip_size, {0: torch.export.Dim("chips")}
+    if spec.detector:
+        side, free = 5 * network.alignment + 1, free | dict.fromkeys((2, 3), torch.export.Dim.AUTO)
+    example = torch.zeros(2, len(spec.bands), side, side)
     network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     with _quiet():
         program = torch.onnx.export(
-            network.eval(),
+            (_WithMaps(network) if spec.detector else network).eval(),
             (example,),
             input_names=["chip"],
-            output_names=["logit"],
-            dynamic_shapes=({0: torch.export.Dim("chips")},),
+            output_names=["logit", "maps"] if spec.detector else ["logit"],
+            dynamic_shapes=(free,),
             opset_version=_OPSET,
             verbose=False,
         )
@@ -74,9 +92,13 @@ def quantise(bare: onnx.ModelProto, spec: ModelSpec, chips: np.ndarray) -> onnx.
             return next(self.batches, None)
 
     body: list[onnx.NodeProto] = []
+    outputs = {tensor.name: tensor.dims[0] for tensor in bare.graph.initializer if tensor.dims}
     for node in bare.graph.node:
         fed = set(node.input) <= {output for earlier in body for output in earlier.output}
-        if node.op_type == "Conv" or (fed and node.op_type in _BETWEEN_CONVOLUTIONS):
+        is_head = node.op_type == "Conv" and outputs.get(node.input[1]) == 4  # a detector's maps
+        if (node.op_type == "Conv" and not is_head) or (
+            fed and node.op_type in _BETWEEN_CONVOLUTIONS
+        ):
             body.append(node)
     with tempfile.TemporaryDirectory() as scratch, _quiet():
         source, target = Path(scratch, "float.onnx"), Path(scratch, "int8.onnx")
@@ -104,10 +126,8 @@ def _round_first_layer(exact: onnx.GraphProto, small: onnx.GraphProto) -> None:
     The filters of bands beyond RGB are many small weights that act together. Rounded one by one,
     most become zero, and the model loses those bands.
     """
-    name, restored = (
-        next(node for node in graph.node if node.op_type == "Conv").input[1]
-        for graph in (exact, small)
-    )
+    first = next(node for node in exact.node if node.op_type == "Conv")
+    name, restored = first.input[1], next(n for n in small.node if n.name == first.name).input[1]
     stored, step, *_ = next(node for node in small.node if restored in node.output).input
     tensors = {tensor.name: tensor for tensor in (*exact.initializer, *small.initializer)}
     weights, scale = (numpy_helper.to_array(tensors[key]) for key in (name, step))
@@ -119,7 +139,11 @@ def _round_first_layer(exact: onnx.GraphProto, small: onnx.GraphProto) -> None:
 
 def finish(bare: onnx.ModelProto, spec: ModelSpec) -> onnx.ModelProto:
     """`reflectance` of any size -> calibrated `probability`, with the spec in the metadata."""
-    text = resources.files(__package__).joinpath("fit_chip.onnxtxt").read_text()
+    text = (
+        _AS_IT_IS
+        if spec.detector
+        else resources.files(__package__).joinpath("fit_chip.onnxtxt").read_text()
+    )
     text = text.replace("BANDS", str(len(spec.bands))).replace("SIZE", str(spec.chip_size))
     start, body = onnx.parser.parse_model(text).graph, bare.graph
     calibration = [
@@ -135,7 +159,10 @@ def finish(bare: onnx.ModelProto, spec: ModelSpec) -> onnx.ModelProto:
         [*start.node, *body.node, *calibration],
         "sentinel_cls",
         start.input,
-        [helper.make_tensor_value_info("probability", TensorProto.FLOAT, ["chips"])],
+        [
+            helper.make_tensor_value_info("probability", TensorProto.FLOAT, ["chips"]),
+            *body.output[1:],
+        ],
         [*start.initializer, *body.initializer, *line],
         value_info=[*start.output, *body.value_info],
     )

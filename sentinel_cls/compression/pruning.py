@@ -101,7 +101,7 @@ def _narrow(network: Network, chips: Tensor, width: int) -> None:
     importance = _channel_importance(network, chips)
     cuts = []
     for group in graph.get_all_groups(
-        ignored_layers=network.backbone.head_layers, root_module_types=[nn.Conv2d]
+        ignored_layers=network.output_layers, root_module_types=[nn.Conv2d]
     ):
         root = group[0].dep.target.module
         if root.out_channels > width:

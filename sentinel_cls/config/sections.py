@@ -110,7 +110,7 @@ class DataConfig(Section):
     nodata: Numbers | None = None
     """Fill values that the files do not declare, such as -999."""
     size: Annotated[int, Field(ge=8, le=4096)] | None = None
-    """Cached chip size in pixels. Unset: the files' own, up to 256; for scenes 64, or less."""
+    """Cached chip size. Unset: the files' own, up to 256; for scenes 64, or less for objects."""
     max_cloud: Share | None = None
     """Leave out chips with a larger share of cloud and shadow. Needs an SCL layer."""
     skip_bad: bool = False
@@ -131,7 +131,7 @@ class SplitConfig(Section):
     """How chips are divided. A `split` column or split folders come first."""
 
     by: Literal["auto", "chip", "scene"] = "auto"
-    """`auto`: by group, else block, else chip. `chip` ignores location. `scene`: whole scenes."""
+    """`auto`: by group, else scene where all is labelled, else block. `chip` ignores location."""
     val: Annotated[float, Field(gt=0, lt=1)] = 0.15
     """The share of chips for validation."""
     test: Annotated[float, Field(ge=0, lt=1)] = 0.2
@@ -155,6 +155,8 @@ class ModelConfig(Section):
 
     architecture: Literal["resnet18", "resnet34", "resnet50"] = "resnet34"
     """The backbone. If it is not given, weights of a ResNet50 choose that."""
+    detector: bool | None = None
+    """Find single objects, instead of judging chips. Unset: if the labels are sparse objects."""
     weights: str | None = None
     """A hub name, a file, or `random`. Unset: ImageNet's, such as `timm/resnet34.a1_in1k`."""
     weights_bands: Bands | None = None
@@ -266,7 +268,7 @@ class PredictConfig(Section):
     threshold: Share | None = None
     """Unset: the model's own."""
     stride: Count | None = None
-    """Scene pixels between chips. Unset: half a chip."""
+    """Scene pixels between chips. Unset: half a chip; a detector maps every 2 pixels."""
     max_cloud: Share | None = None
     """Map chips with a larger share of cloud and shadow as nodata. Needs an SCL layer."""
     area: Place | None = None

@@ -16,6 +16,7 @@ from sentinel_cls.dataset.cache import LABELLING_VERSION, READER_VERSION, Cache,
 from sentinel_cls.dataset.decoding import DecodedChip, Job, Plan, decode_all, make_plan, refusals
 from sentinel_cls.dataset.ground import write_ground
 from sentinel_cls.dataset.inputs import Inputs
+from sentinel_cls.dataset.rasters import write_rasters
 from sentinel_cls.dataset.readings import footprints_of, reading_notes
 from sentinel_cls.errors import ImageryError, LabelError, SentinelError, counted, some
 from sentinel_cls.geo.grid import side_metres
@@ -80,6 +81,8 @@ class Builder:
         self._describe(folder, [chips[row] for row in usable], plan)
         if self.labelled.scenes:
             write_ground(folder, self.labelled.scenes)
+            if not self.fit:
+                write_rasters(Cache.open(folder), plan.options)
 
     def _each_earlier(self) -> Iterator[Cache]:
         """Copies, so that each one's table is let go of before the next is read."""

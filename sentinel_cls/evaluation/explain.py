@@ -7,6 +7,8 @@ import numpy as np
 
 from sentinel_cls.dataset.cache import Cache
 from sentinel_cls.inference.classifier import Classifier
+from sentinel_cls.metrics.decision import sigmoid
+from sentinel_cls.model.peaks import CELL
 
 
 def permutation_importance(model: Classifier, cache: Cache) -> dict[str, float]:
@@ -29,9 +31,12 @@ def permutation_importance(model: Classifier, cache: Cache) -> dict[str, float]:
 
 
 def grad_cam(model: Classifier, chips: np.ndarray, toward: np.ndarray) -> np.ndarray | None:
-    """(chips, height, width) from 0 to 1: what pushed each chip to positive (`toward` true) or
+    """(chips, rows, columns) from 0 to 1: what pushed each chip to positive (`toward` true) or
     to negative. None for an ONNX model, which gives no gradients."""
     backend: Any = model.backend
+    if model.spec.detector and len(chips):  # its own map says it better
+        cells = math.ceil(model.spec.input_size / CELL)
+        return sigmoid(backend.maps(chips)[:, 0, :cells, :cells])
     if not hasattr(backend, "model") or not len(chips):
         return None
     import torch
@@ -50,5 +55,4 @@ def grad_cam(model: Classifier, chips: np.ndarray, toward: np.ndarray) -> np.nda
     signs = torch.tensor(np.where(toward, 1.0, -1.0), device=backend.device)
     (gradient,) = torch.autograd.grad((logits * signs).sum(), features)
     heat = (gradient.mean((2, 3), keepdim=True) * features).sum(1, keepdim=True).relu()
-    heat = torch.nn.functional.interpolate(heat, chips.shape[2:], mode="bilinear")[:, 0]
-    return (heat / heat.amax((1, 2), keepdim=True).clamp(min=1e-12)).detach().cpu().numpy()
+    return (heat / heat.amax((2, 3), keepdim=True).clamp(min=1e-12))[:, 0].detach().cpu().numpy()

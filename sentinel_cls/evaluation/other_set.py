@@ -7,7 +7,7 @@ from sentinel_cls.config.sections import Config
 from sentinel_cls.dataset.cache import EXCLUDED, Cache, chip_digest
 from sentinel_cls.dataset.inputs import resolve_data
 from sentinel_cls.errors import LabelError, some
-from sentinel_cls.geo.overlap import overlapping
+from sentinel_cls.geo.overlap import overlaps_any
 from sentinel_cls.inference.drift import brightness_drift, size_drift
 from sentinel_cls.labels.samples import Fit
 from sentinel_cls.model.spec import ModelSpec
@@ -46,7 +46,7 @@ def _overlap(cache: Cache, spec: ModelSpec, config: Config) -> list[str]:
             bands = trained_on.band_indices(spec.bands)
             digests = {chip_digest(trained_on.quantised[row][bands]) for row in used}
         seen = np.array([key in digests for key in cache.column("digest")])
-        seen[overlapping(cache.footprints, trained_on.footprints[used])[0]] = True
+        seen |= overlaps_any(cache.footprints, trained_on.footprints[used])
         text = "overlap or duplicate the model's training data, so the scores are too good"
         return [f"{seen.sum():,} of these {len(seen):,} chips {text}"] if seen.any() else []
     unchecked = "The model's training cache is not in this work directory, so overlap is unchecked"
@@ -69,6 +69,6 @@ def with_current_labels(config: Config, trained_on: Cache) -> Cache:
     log.info("The data has changed since training: scoring it as it is now, split as it was then")
     rows, splits = trained_on.find(current.rows), current.splits.copy()
     seen = trained_on.footprints[trained_on.indices("train", "val")]
-    splits[overlapping(current.footprints, seen)[0]] = EXCLUDED
+    splits[overlaps_any(current.footprints, seen)] = EXCLUDED
     splits[rows >= 0] = trained_on.splits[rows[rows >= 0]]
     return current.with_splits(splits)

@@ -31,6 +31,9 @@ class Backend(Protocol):
 
     def __call__(self, chips: np.ndarray) -> np.ndarray: ...
 
+    def maps(self, images: np.ndarray) -> np.ndarray:
+        """A detector's: see `peaks.Detect`."""
+
 
 class OnnxBackend:
     """An exported model."""
@@ -50,6 +53,9 @@ class OnnxBackend:
 
     def __call__(self, chips: np.ndarray) -> np.ndarray:
         return self.session.run(None, {"reflectance": chips})[0].astype(float)
+
+    def maps(self, images: np.ndarray) -> np.ndarray:
+        return self.session.run(["maps"], {"reflectance": images})[0]
 
 
 def onnx_session(model: bytes, device: str = "cpu") -> "onnxruntime.InferenceSession":

@@ -4,23 +4,36 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Self
 
-import cv2
 import numpy as np
 import rasterio
+import shapely
+from PIL import Image
 from pydantic import BaseModel
 from rasterio.io import MemoryFile
 
-from sentinel_cls.config.sections import Config
-from sentinel_cls.dataset.inputs import is_detections
+from sentinel_cls.config.sections import Config, PredictConfig
 from sentinel_cls.errors import ConfigError, StoreError
+from sentinel_cls.geo.vectors import in_pixels, read_area
 from sentinel_cls.imagery import pixels
 from sentinel_cls.imagery.options import ReadOptions
 from sentinel_cls.imagery.products import locate
 from sentinel_cls.imagery.scene import Scene
 from sentinel_cls.inference.backends import Predictor
-from sentinel_cls.inference.detections import overlay, write_detections
-from sentinel_cls.inference.scan import Scan, make_windows
+from sentinel_cls.inference.detections import (
+    Reported,
+    detect,
+    on_the_globe,
+    overlay,
+    square_metres,
+    write_detections,
+)
+from sentinel_cls.inference.object_scan import map_threshold, scan_scene
+from sentinel_cls.inference.scan import Scanned, make_windows
+from sentinel_cls.inference.web_map import write_web_map
 from sentinel_cls.inference.windows import WindowGrid
+from sentinel_cls.labels.discovery import is_detections
+from sentinel_cls.model.peaks import Candidates
+from sentinel_cls.runtime.console import log
 from sentinel_cls.runtime.files import atomic, digest, parse_stored
 from sentinel_cls.runtime.outputs import output, require_unedited
 
@@ -39,6 +52,7 @@ class SceneMap:
     picture: Path
     count: int  # of detections
     reused: bool  # the scene was not scanned again
+    page: Path | None = None  # the map to send: one HTML file
 
 
 class MapInfo(BaseModel):
@@ -64,51 +78,104 @@ class MapInfo(BaseModel):
 
 
 def map_scene(
-    model: Predictor, path: Path, out: Path, config: Config, overwrite: bool = False
+    model: Predictor,
+    path: Path,
+    out: Path,
+    config: Config,
+    overwrite: bool = False,
+    reported: Reported | None = None,
 ) -> SceneMap:
+    """Objects that are already `reported` are left out of the detections, and the others added."""
+    settings, options = config.predict, model.read_options(config.data)
+    threshold, reported = map_threshold(model, settings), reported or Reported()
+    vector, picture, page = (out.with_suffix(s) for s in (f".{settings.vector}", ".png", ".html"))
     if out.suffix.lower() not in MAP_SUFFIXES:
         raise ConfigError(f"A map is a GeoTIFF, and {out} is not named like one. Use map.tif.")
-    settings, options = config.predict, model.read_options(config.data)
-    threshold = model.threshold if settings.threshold is None else settings.threshold
-    backdrop_file = out.with_name(f".{out.stem}.backdrop.png")
-    vector, picture = out.with_suffix(f".{settings.vector}"), out.with_suffix(".png")
     if out.exists() and any(
         out.samefile(m.path) for m in locate(path).members if Path(m.path).exists()
     ):
         raise StoreError(f"{out} is the scene itself. Name the map otherwise.")
     old, scores = _existing(out)
-    written_last = picture if old else None
-    for file in () if overwrite else (out, vector, picture):
-        foreign = file == vector and file.exists() and not is_detections(file)
-        require_unedited(file, None if foreign else written_last)
+    for file in () if overwrite else (out, vector, picture, page):
+        foreign = file == page or (file == vector and file.exists() and not is_detections(file))
+        require_unedited(file, picture if old and not foreign else None)
     with Scene(path, options) as scene:
-        windows = make_windows(scene, model, settings.stride)
-        rows, columns = windows.rows, windows.columns
+        windows, grid, dates = make_windows(scene, model, settings.stride), scene.grid, scene.dates
         info = MapInfo(
             key=_scan_key(model, path, options, config),
             scene=path.resolve(),
             options=options,
-            chip=(rows.chip, columns.chip),
-            stride=(rows.stride, columns.stride),
+            chip=(windows.rows.chip, windows.columns.chip),
+            stride=(windows.rows.stride, windows.columns.stride),
             threshold=threshold,
             fingerprint=model.spec.fingerprint,
             scaling={band: astuple(s)[:2] for band, s in scene.scaling.items()},
         )
-        reused = old is not None and _same_scan(old, info) and backdrop_file.exists()
-        if not reused:
-            scan = Scan(model, scene, windows, settings)
-            scores = scan.run()
-            with atomic(backdrop_file) as draft:
-                draft.write_bytes(pixels.to_png(scan.backdrop))
-    if info != old or not reused:
-        _write_map(out, scores, windows, info)
+        finds_objects = bool(model.spec.detector and not settings.stride)
+        kept = _recall(out, scores, finds_objects) if old and _same_scan(old, info) else None
+        scanned = kept or scan_scene(model, scene, windows, settings, _area(scene, settings))
+    if not kept:
+        _keep(out, scanned)
+    if info != old or not kept:
+        _write_map(out, scanned.scores, windows, info)
+
+    # The page's slider also reaches a detector's doubtful candidates.
+    shown = detect(
+        scanned, windows, model.spec, threshold / 4 if finds_objects else threshold, settings.merge
+    )
+    shown = reported.without_repeats(shown, grid, dates)
+    found = shown.where(shown.probabilities.astype(np.float32) >= np.float32(threshold))
+    if finds_objects:
+        reported.scenes.append((on_the_globe(found.outlines, grid), dates))
     with output(vector, overwrite=True) as draft:
-        count = write_detections(draft, scores, windows, threshold, settings.merge)
-    backdrop = cv2.imdecode(np.fromfile(backdrop_file, np.uint8), cv2.IMREAD_COLOR_RGB)
-    assert backdrop is not None
+        write_detections(draft, found, grid)
+    with output(page, overwrite=True) as draft:
+        write_web_map(
+            draft,
+            title=f"{model.spec.task} in {path.resolve().name}",
+            backdrop=scanned.backdrop,
+            grid=grid,
+            outlines=shown.outlines,
+            scores=shown.probabilities,
+            areas=square_metres(shown, grid),
+            threshold=threshold,
+        )
     with output(picture, overwrite=True) as draft:
-        draft.write_bytes(pixels.to_png(overlay(backdrop, scores >= threshold, windows)))
-    return SceneMap(path, out, vector, picture, count, reused)
+        draft.write_bytes(pixels.to_png(overlay(scanned.backdrop, found.outlines, grid)))
+    return SceneMap(path, out, vector, picture, len(found.areas), bool(kept), page)
+
+
+def _area(scene: Scene, settings: PredictConfig) -> shapely.Geometry | None:
+    if not settings.area:
+        return None
+    (area,) = in_pixels(np.array([read_area(settings.area)]), scene.grid)
+    if not area.intersects(shapely.box(0, 0, scene.grid.width, scene.grid.height)):
+        log.warning(f"{scene.path} lies outside predict.area, so its map is empty")
+    return area
+
+
+def _hidden(out: Path) -> tuple[Path, Path]:
+    """What another threshold needs besides the map, so that the scene is not scanned again."""
+    return out.with_name(f".{out.stem}.backdrop.png"), out.with_name(f".{out.stem}.candidates.npy")
+
+
+def _keep(out: Path, scanned: Scanned) -> None:
+    backdrop, candidates = _hidden(out)
+    with atomic(backdrop) as draft:
+        Image.fromarray(scanned.backdrop).save(draft, "png", compress_level=1)
+    if scanned.candidates:
+        with atomic(candidates) as draft:
+            np.save(draft, scanned.candidates.table)
+
+
+def _recall(out: Path, scores: np.ndarray, finds_objects: bool) -> Scanned | None:
+    backdrop, candidates = _hidden(out)
+    try:
+        with Image.open(backdrop) as picture:
+            found = Candidates.of(np.load(candidates)) if finds_objects else None
+            return Scanned(scores, np.asarray(picture.convert("RGB")), found)
+    except (OSError, ValueError, EOFError):  # missing or damaged
+        return None
 
 
 def _existing(out: Path) -> tuple[MapInfo | None, np.ndarray]:

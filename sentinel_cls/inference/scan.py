@@ -3,33 +3,31 @@
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 import rasterio
 import shapely
 
 from sentinel_cls.bands import RGB, spectral
-from sentinel_cls.config.sections import PredictConfig
 from sentinel_cls.errors import ImageryError
 from sentinel_cls.geo.grid import Window, pixels_across
-from sentinel_cls.geo.vectors import in_pixels, read_area
 from sentinel_cls.imagery import pixels
 from sentinel_cls.imagery.notes import Note
 from sentinel_cls.imagery.scene import Scene
 from sentinel_cls.inference.backends import Predictor
 from sentinel_cls.inference.drift import brightness_drift
 from sentinel_cls.inference.windows import WindowGrid
+from sentinel_cls.model.peaks import CELL, Candidates
 from sentinel_cls.runtime import console
-from sentinel_cls.runtime.console import log
 from sentinel_cls.runtime.processes import map_ahead
 
 _STRIP_BYTES = 96 * 2**20
 # Holds two rows of a product's JPEG 2000 tiles, so that low strips decode each tile once.
-_GDAL_CACHE_BYTES = 400 * 2**20
+GDAL_CACHE_BYTES = 400 * 2**20
 _MIN_VALID = 0.1  # a chip with less data than this is empty
-_BACKDROP_SIDE = 1400
+_BACKDROP_SIDE = 2800
 _FINEST_METRES = 10.0
 
 
@@ -53,32 +51,61 @@ def make_windows(scene: Scene, model: Predictor, stride: int | None) -> WindowGr
     model.notes.log(scene.path, scene.notes + notes)
     height, width = (pixels_across(metres[i], pixel[i], spec.source_size[i]) for i in (0, 1))
     step = (stride, stride) if stride else (max(1, height // 2), max(1, width // 2))
+    if spec.detector and not stride:
+        cell = CELL / spec.detector.zoom / spec.chip_size
+        step = max(1, int(cell * height + 0.5)), max(1, int(cell * width + 0.5))
     return WindowGrid.over(scene.grid, (height, width), step)
 
 
-class Scan:
-    """One pass over a scene. It also fills `backdrop`, a small picture in true colour."""
+class Backdrop:
+    """A reduced picture of the scene in true colour, painted as its parts are read."""
 
-    def __init__(
-        self, model: Predictor, scene: Scene, windows: WindowGrid, settings: PredictConfig
-    ) -> None:
-        self.model, self.scene, self.windows, self.settings = model, scene, windows, settings
-        scene.require(model.bands)
-        if settings.max_cloud is not None and scene.clouds(Window(0, 0, 1, 1)) is None:
-            raise ImageryError(f"{scene.path}: it has no SCL layer, which predict.max_cloud needs.")
+    def __init__(self, scene: Scene, needed: tuple[str, ...], shape: tuple[int, int]) -> None:
         # The model's bands come first; the rest are only for the picture.
-        extra = set(RGB) - set(model.bands) if set(RGB) <= set(scene.bands) else set()
-        self._bands = (*model.bands, *spectral(extra))
-        self._step = math.ceil(max(scene.grid.height, scene.grid.width) / _BACKDROP_SIDE)
-        shape = math.ceil(scene.grid.height / self._step), math.ceil(scene.grid.width / self._step)
-        self.backdrop = np.zeros((*shape, 3), np.uint8)
+        extra = set(RGB) - set(needed) if set(RGB) <= set(scene.bands) else set()
+        self.bands, self._step = (*needed, *spectral(extra)), math.ceil(max(shape) / _BACKDROP_SIDE)
+        self.picture = np.zeros((*(math.ceil(side / self._step) for side in shape), 3), np.uint8)
 
-    def run(self) -> np.ndarray:
-        """The map: float32 probabilities by cell, NaN where no chip was scored."""
+    def paint(self, window: Window, values: np.ndarray) -> None:
+        step = self._step
+        small = values[:, -window.row % step :: step, -window.column % step :: step]
+        top, left = math.ceil(window.row / step), math.ceil(window.column / step)
+        part = self.picture[top : top + small.shape[1], left : left + small.shape[2]]
+        part[:] = pixels.colour(small, self.bands)[: len(part), : part.shape[1]]
+
+
+class Scanned(NamedTuple):
+    """`scores` are float32 probabilities by cell, NaN where nothing was scored."""
+
+    scores: np.ndarray
+    backdrop: np.ndarray
+    candidates: Candidates | None = None  # a detector's, in the scene's pixels
+
+
+@dataclass
+class Scan:
+    """One pass over a scene, or over an `area` in its pixels, chip by chip."""
+
+    model: Predictor
+    scene: Scene
+    windows: WindowGrid
+    area: shapely.Geometry | None
+    max_cloud: float | None
+
+    def __post_init__(self) -> None:
+        self.scene.require(self.model.bands)
+        if self.max_cloud is not None and self.scene.clouds(Window(0, 0, 1, 1)) is None:
+            raise ImageryError(
+                f"{self.scene.path}: it has no SCL layer, which predict.max_cloud needs."
+            )
+        self.backdrop = Backdrop(self.scene, self.model.bands, self.scene.grid.whole[2:])
+        shapely.prepare(self.area)
+
+    def run(self) -> Scanned:
         wanted = self._wanted()
         scores = np.full(wanted.shape, np.nan, np.float32)
         with (
-            rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES),
+            rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES),
             ThreadPoolExecutor(1) as reader,
             console.progress(self.scene.path.name[:40], int(wanted.sum())) as advance,
         ):
@@ -98,27 +125,23 @@ class Scan:
             self.model.notes.log(
                 self.scene.path, brightness_drift(np.concatenate(seen), self.model.spec)
             )
-        return self.windows.to_cells(scores)
+        return Scanned(self.windows.to_cells(scores), self.backdrop.picture)
 
     def _wanted(self) -> np.ndarray:
         rows, columns = self.windows.rows, self.windows.columns
         wanted = np.ones((len(rows.starts), len(columns.starts)), bool)
-        if self.settings.area:
-            (area,) = in_pixels(np.array([read_area(self.settings.area)]), self.scene.grid)
-            shapely.prepare(area)
+        if (area := self.area) is not None:
             left = columns.starts + (columns.chip - columns.stride) / 2
             for row, top in enumerate(rows.starts + (rows.chip - rows.stride) / 2):
                 cells = shapely.box(
                     left + 0.01, top + 0.01, left + columns.stride - 0.01, top + rows.stride - 0.01
                 )
                 wanted[row] = shapely.intersects(area, cells)
-            if not wanted.any():
-                log.warning(f"{self.scene.path} lies outside predict.area, so its map is empty")
         return wanted
 
     def _strips(self, wanted: np.ndarray) -> Iterator[_Strip]:
         rows, columns = self.windows.rows, self.windows.columns
-        budget = _STRIP_BYTES // (4 * len(self._bands))
+        budget = _STRIP_BYTES // (4 * len(self.backdrop.bands))
         width = min(columns.length, 12_000, budget // rows.chip)
         across = max(1, (width - columns.chip) // columns.stride + 2)
         down = max(1, (budget // width - rows.chip) // rows.stride + 1)
@@ -132,13 +155,9 @@ class Scan:
                     yield _Strip(Window(*map(int, (y.min(), x.min(), *size))), chips)
 
     def _read(self, strip: _Strip) -> tuple[np.ndarray, np.ndarray | None]:
-        window, step = strip.window, self._step
-        values = self.scene.read(window, self._bands)
-        small = values[:, -window.row % step :: step, -window.column % step :: step]
-        top, left = math.ceil(window.row / step), math.ceil(window.column / step)
-        part = self.backdrop[top : top + small.shape[1], left : left + small.shape[2]]
-        part[:] = pixels.colour(small, self._bands)[: len(part), : part.shape[1]]
-        clouds = None if self.settings.max_cloud is None else self.scene.clouds(window)
+        values = self.scene.read(strip.window, self.backdrop.bands)
+        self.backdrop.paint(strip.window, values)
+        clouds = None if self.max_cloud is None else self.scene.clouds(strip.window)
         return values[: len(self.model.bands)], clouds
 
     def _usable(self, strip: _Strip, values: np.ndarray, clouds: np.ndarray | None) -> np.ndarray:
@@ -148,10 +167,12 @@ class Scan:
         for band in values[1:] if missing.any() else ():
             missing &= np.isnan(band)
         usable = _window_sums(missing, corners, side) <= (1 - _MIN_VALID) * side[0] * side[1]
-        if clouds is not None:
-            cloudy, known = (_window_sums(m, corners, side) for m in (clouds == 1, clouds >= 0))
-            usable &= cloudy <= (self.settings.max_cloud or 0) * known
-        return usable
+        return usable if clouds is None else usable & self._clear(clouds, corners)
+
+    def _clear(self, clouds: np.ndarray, corners: np.ndarray) -> np.ndarray:
+        side = self.windows.rows.chip, self.windows.columns.chip
+        cloudy, known = (_window_sums(mask, corners, side) for mask in (clouds == 1, clouds >= 0))
+        return cloudy <= (self.max_cloud or 0) * known
 
     def _corners(self, strip: _Strip) -> np.ndarray:
         """(n, 2): the first row and column of each chip within its strip."""
@@ -179,6 +200,9 @@ def _window_sums(mask: np.ndarray, corners: np.ndarray, side: tuple[int, int]) -
     """How many pixels of each window are set."""
     if not mask.any():
         return np.zeros(len(corners), int)
-    sums, (top, left) = cv2.integral(mask.view(np.uint8)), corners.T
+    sums, (top, left) = (
+        np.pad(mask.cumsum(0, np.int32).cumsum(1, np.int32), ((1, 0), (1, 0))),
+        corners.T,
+    )
     bottom, right = top + side[0], left + side[1]
     return sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]

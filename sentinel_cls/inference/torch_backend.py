@@ -36,6 +36,20 @@ class TorchBackend:
             logits = self.frozen(torch.tensor(chips, device=self.device))
         return self.spec.probability(logits.cpu().numpy())
 
+    def maps(self, images: np.ndarray) -> np.ndarray:
+        with (
+            torch.inference_mode(),
+            cudnn(benchmark=False, tf32=True),
+            explaining_out_of_memory(),
+            self._for_scans().autocast(),
+        ):
+            return self.frozen.maps(torch.from_numpy(images).to(self.device)).cpu().numpy()
+
+    def _for_scans(self) -> Hardware:
+        # fp16 has three more bits than bf16, and here there are no gradients to overflow.
+        half = self.on_gpu and fastest_precision(self.device) != "fp32"
+        return Hardware(self.device, "fp16" if half else "fp32")
+
     def score_windows(
         self, strip: np.ndarray, corners: np.ndarray, side: tuple[int, int]
     ) -> np.ndarray:
@@ -44,9 +58,7 @@ class TorchBackend:
         For a GPU, which would starve on chips cut by the host: it gets the strip once, and scores
         large batches in half precision.
         """
-        spec, half = self.spec, Hardware(self.device, fastest_precision(self.device))
-        if half.precision == "bf16" and self.on_gpu:
-            half = Hardware(self.device, "fp16")  # three more bits, and no gradients to overflow
+        spec, half = self.spec, self._for_scans()
         size = _SCAN_PIXELS // max(spec.input_size, *side) ** 2
         size = max(1, min(size, half.free_memory() // (256 * max(spec.input_size, *side) ** 2)))
         with torch.inference_mode(), cudnn(benchmark=False, tf32=True), explaining_out_of_memory():

@@ -31,6 +31,13 @@ class Axis:
         """Where the first cell begins, in scene pixels."""
         return self._cells[0] * self.stride + (self.chip - self.stride) / 2
 
+    @property
+    def centres(self) -> np.ndarray:
+        return self.origin + (np.arange(len(self._cells)) + 0.5) * self.stride
+
+    def cell_at(self, places: np.ndarray) -> np.ndarray:
+        return ((places - self.origin) // self.stride).astype(int).clip(0, len(self._cells) - 1)
+
     @cached_property
     def cell_starts(self) -> np.ndarray:
         """For each cell, the first pixel of its chip."""
@@ -57,11 +64,20 @@ class WindowGrid:
         )
 
     @property
+    def to_pixels(self) -> Affine:
+        """From the map's cells to the scene's pixels."""
+        shift = Affine.translation(self.columns.origin, self.rows.origin)
+        return shift * Affine.scale(self.columns.stride, self.rows.stride)
+
+    @property
     def transform(self) -> Affine:
         """The map's."""
         assert self.scene.transform
-        shift = Affine.translation(self.columns.origin, self.rows.origin)
-        return self.scene.transform * shift * Affine.scale(self.columns.stride, self.rows.stride)
+        return self.scene.transform * self.to_pixels
+
+    def cells_at(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and columns of the cells under places (n, 2), given as column and row."""
+        return self.rows.cell_at(places[:, 1]), self.columns.cell_at(places[:, 0])
 
     def to_cells(self, by_chip: np.ndarray) -> np.ndarray:
         rows, columns = (

@@ -86,8 +86,11 @@ class Backbone(nn.Module):
                     Block(under_prefix(state, f"{stage}.{i}."), s) for i, s in enumerate(strides)
                 )
                 setattr(self, stage, nn.Sequential(*blocks))
-            self.fc = nn.Linear(state["fc.weight"].shape[1], 1)
-            self.fc_max = nn.Linear(self.fc.in_features, 1, False) if _MAX in state else None
+            width = stage_width(state, stage_count(state))
+            self.fc: Any = (
+                nn.Linear(width, 1) if "fc.weight" in state else None
+            )  # a detector has none
+            self.fc_max = nn.Linear(width, 1, False) if _MAX in state else None
         self.load_state_dict(state, assign=True)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -102,7 +105,7 @@ class Backbone(nn.Module):
 
     @property
     def head_layers(self) -> list[nn.Linear]:
-        return [self.fc, self.fc_max] if self.fc_max else [self.fc]
+        return [layer for layer in (self.fc, self.fc_max) if layer]
 
     def stem(self, *layer: nn.Module) -> nn.Module:
         """All before the first block, with `layer` in place of its convolution and BatchNorm."""
@@ -206,7 +209,8 @@ def stage_count(state: State) -> int:
 
 def stage_width(state: State, stage: int) -> int:
     """The channels that leave a stage, counted from 1."""
-    return max(len(t) for t in under_prefix(state, f"{_STAGES[stage - 1]}.0.").values() if t.ndim)
+    block = under_prefix(state, f"{_STAGES[stage - 1]}.0.")
+    return len(block[max(key for key in block if key.startswith("conv"))])
 
 
 def with_head(state: State) -> State:

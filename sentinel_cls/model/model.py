@@ -1,14 +1,16 @@
 """A whole model, and its file: one network or an ensemble, and perhaps a spectral model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 from sentinel_cls.model.backbone import under_prefix
+from sentinel_cls.model.detector import Detector, make_network, mean_of_flips
 from sentinel_cls.model.files import read_tensors, write_tensors
-from sentinel_cls.model.network import FrozenNetwork, Network, Preprocess
+from sentinel_cls.model.network import FrozenNetwork, Preprocess
 from sentinel_cls.model.spec import ModelSpec, damaged
 from sentinel_cls.model.spectral import SpectralModel
 
@@ -17,23 +19,36 @@ _SPECTRAL = "spectral."
 
 class Model(nn.Module):
     """(chips, bands, size, size) of reflectance -> uncalibrated logits: the mean of the networks',
-    plus the spectral model's score."""
+    plus the spectral model's score. A detector's logit for a chip is the peak of its map."""
 
     def __init__(
-        self, networks: Sequence[nn.Module], spectral: SpectralModel | None = None
+        self,
+        networks: Sequence[nn.Module],
+        spectral: SpectralModel | None = None,
+        flips: bool = False,
     ) -> None:
         super().__init__()
         self.networks: Any = nn.ModuleList(networks)
-        self.spectral = spectral
+        self.spectral, self.flips = spectral, flips
+        self.alignment = next((m.alignment for m in self.modules() if isinstance(m, Detector)), 0)
         self.eval()
 
     def forward(self, chips: Tensor) -> Tensor:
-        first, *others = (network(chips) for network in self.networks)
-        logits = sum(others, first) / len(self.networks)
+        if self.alignment:
+            return self.maps(chips)[:, 0].amax((1, 2))
+        logits = _mean(network(chips) for network in self.networks)
         if self.spectral:
             preprocess = next(m for m in self.modules() if isinstance(m, Preprocess))
             logits = logits + self.spectral(preprocess.restore(preprocess(chips)))
         return logits
+
+    def maps(self, images: Tensor) -> Tensor:
+        """A detector's, as `peaks.Detect` says. They may run on past the right and lower edges."""
+        height, width = (-side % self.alignment for side in images.shape[2:])
+        return self.aligned_maps(functional.pad(images, (0, width, 0, height), "replicate"))
+
+    def aligned_maps(self, images: Tensor) -> Tensor:
+        return _mean(mean_of_flips(n, images) if self.flips else n(images) for n in self.networks)
 
     @property
     def size(self) -> int:
@@ -42,7 +57,9 @@ class Model(nn.Module):
 
     def frozen(self) -> "Model":
         """The same function, faster, and no longer to be trained or saved."""
-        return Model([FrozenNetwork(network) for network in self.networks], self.spectral)
+        return Model(
+            [FrozenNetwork(network) for network in self.networks], self.spectral, self.flips
+        )
 
 
 def save_model(path: Path, model: Model, spec: ModelSpec) -> None:
@@ -59,11 +76,19 @@ def load_model(path: Path) -> tuple[Model, ModelSpec]:
         first = {k: t for k, t in state.items() if not k.startswith(("member", _SPECTRAL))}
         states = [first, *(under_prefix(state, _prefix(n)) for n in range(1, spec.members))]
         spectral = under_prefix(state, _SPECTRAL)
-        networks = [Network(spec, member) for member in states]
-        return Model(networks, SpectralModel(spec.bands, spectral) if spectral else None), spec
+        networks = [make_network(spec, member) for member in states]
+        flips = bool(spec.detector and spec.detector.flips)
+        return Model(
+            networks, SpectralModel(spec.bands, spectral) if spectral else None, flips
+        ), spec
     except (ValueError, KeyError, RuntimeError) as error:
         raise damaged(path, error) from error
 
 
 def _prefix(member: int) -> str:
     return f"member{member}." if member else ""
+
+
+def _mean(tensors: Iterable[Tensor]) -> Tensor:
+    first, *others = tensors
+    return sum(others, first) / (1 + len(others)) if others else first

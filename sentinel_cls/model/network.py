@@ -1,6 +1,7 @@
 """One network: preprocessing, a backbone, and a branch for the bands that the backbone lacks."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +11,9 @@ from sentinel_cls.imagery.pixels import NODATA, SHIFT, STEPS
 from sentinel_cls.model.backbone import Backbone, State, fused, stage_width, under_prefix
 from sentinel_cls.model.spec import ModelSpec
 
-_BRANCH = "branch."
+BRANCH = "branch."
 _BRANCH_WIDTH = 32
+Layer = Callable[[Tensor], Tensor]
 
 
 class Preprocess(nn.Module):
@@ -39,7 +41,7 @@ class Preprocess(nn.Module):
         )
         if self.shrink > 1:
             x = functional.avg_pool2d(x, self.shrink)
-        return _channels_last(x)
+        return channels_last(x)
 
     def restore(self, x: Tensor) -> Tensor:
         """Standardised bands as reflectance again, with nodata filled."""
@@ -84,7 +86,7 @@ class BandBranch(nn.Module):
         with torch.autocast(reflectance.device.type, enabled=False):
             logs = _resized(log_reflectance(reflectance), 2 * side)
             white = (self.whitening @ (logs.flatten(2) - self.centre)).reshape(logs.shape)
-        return self.join(functional.avg_pool2d(self.pixel(_channels_last(white)), 2))
+        return self.join(functional.avg_pool2d(self.pixel(channels_last(white)), 2))
 
 
 def _branch_layers(bands: int, hidden: int, width: int) -> tuple[nn.Sequential, nn.Sequential]:
@@ -103,7 +105,7 @@ def with_branch(state: State, stage: int, reflectance: Tensor) -> State:
     pixel, join = _branch_layers(logs.shape[1], _BRANCH_WIDTH, stage_width(state, stage))
     branch = nn.ModuleDict({"pixel": pixel, "join": join}).state_dict()
     branch |= {"whitening": whitening.float(), "centre": logs.mean(0)[:, None].float()}
-    return state | {_BRANCH + key: tensor for key, tensor in branch.items()}
+    return state | {BRANCH + key: tensor for key, tensor in branch.items()}
 
 
 def log_reflectance(reflectance: Tensor) -> Tensor:
@@ -120,8 +122,8 @@ class Network(nn.Module):
     def __init__(self, spec: ModelSpec, state: State) -> None:
         super().__init__()
         self.spec, self.preprocess = spec, Preprocess(spec)
-        self.backbone = Backbone({k: t for k, t in state.items() if not k.startswith(_BRANCH)})
-        self.branch = BandBranch(under_prefix(state, _BRANCH)) if spec.branch_stage else None
+        self.backbone = Backbone({k: t for k, t in state.items() if not k.startswith(BRANCH)})
+        self.branch = BandBranch(under_prefix(state, BRANCH)) if spec.branch_stage else None
         if stem := spec.stem:
             bands = torch.tensor([spec.bands.index(band) for band in stem.bands])
             mean, std = (torch.tensor(v).view(1, -1, 1, 1) for v in (stem.mean, stem.std))
@@ -136,28 +138,41 @@ class Network(nn.Module):
     def run(
         self,
         chips: Tensor,
-        stem: Callable[[Tensor], Tensor],
-        blocks: Iterable[tuple[int, Callable[[Tensor], Tensor]]],
+        stem: Layer,
+        blocks: Iterable[tuple[int, Layer]],
         size: int | None = None,
     ) -> Tensor:
         """The forward pass, through these in place of the backbone's own, at an input `size`."""
-        x = bands = self.preprocess(chips)
-        if self.spec.stem:
-            x = _channels_last(x.index_select(1, self.stem_bands) * self.stem_gain + self.stem_bias)
-        x, blocks = stem(_resized(x, size or self.spec.input_size)), list(blocks)
+        standard = self.preprocess(chips)
+        x, blocks = (
+            stem(_resized(self.stem_input(standard), size or self.spec.input_size)),
+            list(blocks),
+        )
         join = sum(stage <= (self.spec.branch_stage or 0) for stage, _ in blocks)
         for done, (_, block) in enumerate(blocks, 1):
             x = block(x)
             if self.branch and done == join:
-                x = x + self.branch(self.preprocess.restore(bands), x.shape[-1])
+                x = x + self.branch(self.preprocess.restore(standard), x.shape[-1])
         return self.backbone.head(x)
+
+    def stem_input(self, standard: Tensor) -> Tensor:
+        """From all bands, standardised: those that the stem takes, scaled as it expects."""
+        if not self.spec.stem:
+            return standard
+        return channels_last(
+            standard.index_select(1, self.stem_bands) * self.stem_gain + self.stem_bias
+        )
+
+    @property
+    def output_layers(self) -> list[Any]:
+        return self.backbone.head_layers
 
     def tensors(self) -> State:
         """As they are stored: the backbone's under torchvision's names."""
         return {key.removeprefix("backbone."): t for key, t in self.state_dict().items()}
 
     def load_tensors(self, state: State) -> None:
-        prefixed = {k if k.startswith(_BRANCH) else f"backbone.{k}": t for k, t in state.items()}
+        prefixed = {k if k.startswith(BRANCH) else f"backbone.{k}": t for k, t in state.items()}
         self.load_state_dict(prefixed)
 
 
@@ -179,5 +194,5 @@ def _resized(x: Tensor, side: int) -> Tensor:
     return x if x.shape[-1] == side else functional.interpolate(x, (side, side), mode="bilinear")
 
 
-def _channels_last(x: Tensor) -> Tensor:
+def channels_last(x: Tensor) -> Tensor:
     return x if torch.compiler.is_exporting() else x.contiguous(memory_format=torch.channels_last)

@@ -12,7 +12,7 @@ from sentinel_cls.config.sections import EvaluateConfig
 from sentinel_cls.errors import StoreError
 from sentinel_cls.imagery.options import DatasetDefaults
 from sentinel_cls.labels.classes import task_name
-from sentinel_cls.metrics.decision import choose_threshold, sigmoid
+from sentinel_cls.metrics.decision import DecisionRule, choose_threshold, sigmoid
 from sentinel_cls.runtime.files import parse_stored, stored_as
 
 FORMAT = 2
@@ -25,6 +25,20 @@ class Stem(BaseModel, frozen=True):
     bands: tuple[str, ...]
     mean: tuple[float, ...]
     std: tuple[float, ...]
+
+
+class DetectorSpec(BaseModel, frozen=True):
+    """What a model that finds objects needs beyond a chip's decision."""
+
+    zoom: float  # input pixels for each pixel of a chip: a power of two
+    log_mean: tuple[float, ...]
+    log_std: tuple[float, ...]
+    scaled_stem: bool  # the stem takes `ModelSpec.stem`'s scaling, not logarithms
+    flips: bool = True  # maps are averaged over four mirror images
+    rule: DecisionRule = DecisionRule(1.0, 0.0, 0.5)  # for detections
+
+    def probability(self, logits: np.ndarray) -> np.ndarray:
+        return sigmoid(self.rule.slope * logits + self.rule.intercept)
 
 
 class ModelSpec(BaseModel, frozen=True, **stored_as(defaults="habit")):
@@ -53,6 +67,7 @@ class ModelSpec(BaseModel, frozen=True, **stored_as(defaults="habit")):
     run_id: str = ""
     stem: Stem | None = None  # unset: every band, standardised
     branch_stage: int | None = None  # the stage after which the band branch joins
+    detector: DetectorSpec | None = None
     members: int = 1  # of an ensemble
     name: str | None = None  # data.name
     fetch: dict[str, Any] | None = None  # how the training imagery was fetched, if it was
@@ -91,6 +106,10 @@ class ModelSpec(BaseModel, frozen=True, **stored_as(defaults="habit")):
         if np.array_equal(probabilities >= threshold, probabilities >= self.threshold):
             return self
         return self.model_copy(update={"threshold": threshold})
+
+    def with_detector(self, **changes: Any) -> Self:
+        assert self.detector
+        return self.model_copy(update={"detector": self.detector.model_copy(update=changes)})
 
     def probability(self, logits: np.ndarray) -> np.ndarray:
         return sigmoid(self.slope * logits.astype(float) + self.intercept)

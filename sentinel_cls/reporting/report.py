@@ -8,18 +8,25 @@ from typing import Any
 import jinja2
 import matplotlib
 import numpy as np
+import shapely
+from PIL import Image, ImageDraw
 
 from sentinel_cls import __version__
 from sentinel_cls.dataset.cache import Cache
 from sentinel_cls.errors import counted
 from sentinel_cls.evaluation.explain import grad_cam
 from sentinel_cls.evaluation.findings import Findings, Suspects
+from sentinel_cls.evaluation.map_scores import MapFindings
+from sentinel_cls.geo.grid import Window
 from sentinel_cls.imagery import pixels
+from sentinel_cls.imagery.scene import Scene
 from sentinel_cls.inference.classifier import Classifier
 from sentinel_cls.metrics import scores as metrics
+from sentinel_cls.metrics.objects import TOLERANCE
 from sentinel_cls.runtime.files import write_text
 
 _SHOWN = 12
+_CARD, _WIDEST_CARD = 192, 768  # pixels of a picture, and of the scene in it
 _SAME = 0.001  # of average precision
 _FEWEST_POSITIVES = 10  # to call anything clear
 
@@ -30,6 +37,7 @@ def verdict(findings: Findings) -> list[str]:
     hits, alarms = counts["true_positives"], counts["false_positives"]
     precision, chance = findings.scores["average_precision"], findings.labels.mean()
     sentences = [
+        *_map_verdict(findings),
         f"It finds {hits:,} of {findings.labels.sum():,} positive {findings.scored_on} chips, with "
         f"{counted(alarms, 'false alarm')} among {(findings.labels == 0).sum():,} negative ones.",
         f"Average precision is {precision.value:.3f}, and very likely between {precision.low:.2f} "
@@ -47,6 +55,24 @@ def verdict(findings: Findings) -> list[str]:
             outcome = "this model is not clearly better"
         sentences.append(f"Extra trees on band percentiles score {simple:.3f}: {outcome}.")
     return sentences
+
+
+def _map_verdict(findings: Findings) -> list[str]:
+    if not (found := findings.map):
+        return []
+    f1, ground = found.scores["f1"], f"{found.km2:,.1f} km² of {findings.scored_on} ground"
+    score = f"F1 {f1.value:.2f}, very likely {f1.low:.2f} to {f1.high:.2f}"
+    if found.by_object:
+        alarms = counted(found.detections - round(found.found), "false detection")
+        return [
+            f"The map finds {found.found:,.0f} of {found.objects:,} objects, with {alarms}, "
+            f"on {ground}: {score}."
+        ]
+    recall, precision = (found.scores[name].value for name in ("recall", "precision"))
+    return [
+        f"The map covers {recall:.0%} of the positive area, and {precision:.0%} of what it marks "
+        f"is positive, on {ground}: {score}."
+    ]
 
 
 def write_report(
@@ -78,6 +104,8 @@ def write_report(
         metric_names=metrics.METRICS,
         pictures={title: _inline(file.read_bytes()) for title, file in pictures.items()},
         mistakes=_cards(cache, findings.rows[wrong], findings.probabilities[wrong], heat),
+        map_mistakes=_map_cards(findings.map, model.spec.source_size[0]) if findings.map else [],
+        tolerance=TOLERANCE,
         suspects=suspects,
         suspect_cards=_cards(cache, suspects.rows[:doubted], suspects.probabilities[:doubted])
         if suspects
@@ -97,8 +125,9 @@ def _cards(
         if set(pixels.FALSE_COLOUR) <= set(bands):
             views["false colour"] = pixels.colour(chip, bands, pixels.FALSE_COLOUR)
         if heat is not None:
-            glow = 255 * matplotlib.colormaps["inferno"](heat[place])[..., :3]
-            views["Grad-CAM"] = (0.45 * views["true colour"] + 0.55 * glow).astype(np.uint8)
+            fine = Image.fromarray(heat[place]).resize(chip.shape[1:], Image.Resampling.BILINEAR)
+            glow = 255 * matplotlib.colormaps["inferno"](np.asarray(fine))[..., :3]
+            views["evidence"] = (0.45 * views["true colour"] + 0.55 * glow).astype(np.uint8)
         encoded = {k: _inline(pixels.to_png(v)) for k, v in views.items()}
         entry = cache.rows[row]
         where = "row {}, column {}".format(*entry["window"].split()) if entry["window"] else ""
@@ -106,6 +135,31 @@ def _cards(
         cards.append(
             entry
             | {"file": file, "where": where, "probability": probabilities[place], "views": encoded}
+        )
+    return cards
+
+
+def _map_cards(found: MapFindings, chip: int) -> list[dict[str, Any]]:
+    """Each mistake, outlined on the ground around it."""
+    cards = []
+    for path, outline, probability in found.mistakes:
+        left, top, right, bottom = outline.bounds
+        side = min(round(max(1.5 * chip, 1.5 * (right - left), 1.5 * (bottom - top))), _WIDEST_CARD)
+        x, y = outline.point_on_surface().coords[0]
+        window = Window(round(y - side / 2), round(x - side / 2), side, side)
+        with Scene(path, found.options) as scene:
+            picture = Image.fromarray(pixels.colour(scene.read(window), scene.bands))
+        picture = picture.resize((_CARD, _CARD), Image.Resampling.NEAREST)
+        for part in shapely.get_parts(outline.boundary):
+            line = (shapely.get_coordinates(part) - window[1::-1]) * _CARD / side
+            ImageDraw.Draw(picture).line(line.ravel().tolist(), "#ffd60a", 2)
+        where = f"{path.name}, row {y:.0f}, column {x:.0f}"
+        cards.append(
+            {
+                "source": _inline(pixels.to_png(np.asarray(picture))),
+                "where": where,
+                "probability": probability,
+            }
         )
     return cards
 

@@ -1,8 +1,9 @@
 """The evaluate stage: model + cache -> scores, predictions and a report."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +11,15 @@ from sentinel_cls.catalog.folders import other_imagery, under_run, with_fetched
 from sentinel_cls.config.loading import PathLike, data_settings, flatten, under
 from sentinel_cls.config.sections import Config
 from sentinel_cls.dataset.cache import Cache
-from sentinel_cls.errors import ConfigError
+from sentinel_cls.errors import ConfigError, ImageryError
 from sentinel_cls.evaluation import other_set
 from sentinel_cls.evaluation.explain import permutation_importance
 from sentinel_cls.evaluation.findings import Findings, examine, find_suspects
+from sentinel_cls.evaluation.map_scores import score_map
 from sentinel_cls.inference.classifier import Classifier
 from sentinel_cls.inference.loading import load
 from sentinel_cls.metrics import scores as metrics
+from sentinel_cls.metrics.objects import fit_object_rule
 from sentinel_cls.runtime.console import log
 from sentinel_cls.runtime.files import output_folder, write_csv, write_json
 from sentinel_cls.runtime.locks import exclusive
@@ -46,6 +49,8 @@ class EvaluateResult:
     predictions: Path
     suspects: Path | None
     report: Path
+    scored_on: str = "test"  # with no test set, "out-of-fold" or "validation"
+    map: dict[str, Any] | None = None  # its scores, where the labels came with scenes
 
 
 def run_evaluate(
@@ -82,6 +87,7 @@ def run_evaluate(
         findings = examine(
             classifier, cache, goal, warnings, owner.read_out_of_fold(cache) if owner else None
         )
+        findings = _with_map(findings, classifier, config, owner)
         parts = [] if spec.variant == "trained" else [spec.variant]
         parts += [] if own else [cache.path.name]
         folder = home / "-".join(["evaluation", *parts])
@@ -117,6 +123,19 @@ def _test_set(
     return cache, other_set.doubts(cache, model.spec, config)
 
 
+def _with_map(findings: Findings, model: Classifier, config: Config, run: Run | None) -> Findings:
+    cache, no_test = findings.cache, findings.scored_on == "out-of-fold"
+    lent = {k: v for k, v in run.record.settings.items() if k.startswith("predict.")} if run else {}
+    held_out = run.read_held_out() if run and no_test and model.spec.detector else None
+    try:
+        found = score_map(model, cache, under(config, lent | cache.manifest.made_with), held_out)
+    except ImageryError as error:
+        return replace(
+            findings, warnings=[*findings.warnings, f"The map is not scored: {error}".rstrip(".")]
+        )
+    return replace(findings, map=found)
+
+
 def _update_threshold(
     run: Run, model: Classifier, cache: Cache, config: Config, tracker: Tracker
 ) -> None:
@@ -130,8 +149,14 @@ def _update_threshold(
     else:
         probabilities = model.score_cache(cache, rows)
     spec = model.spec.with_goal(cache.labels[rows], probabilities, config.evaluate)
+    if (
+        spec.detector
+        and (rule := fit_object_rule(run.read_held_out().matches, config.evaluate))
+        != spec.detector.rule
+    ):
+        spec = spec.with_detector(rule=rule)
     if spec is not model.spec:
-        model.threshold = spec.threshold
+        model.spec, model.threshold = spec, spec.threshold
         save_model(run.model, load_model(run.model)[0], spec)
         tracker.model(run.model)
         if run.exports.exists():
@@ -184,6 +209,8 @@ def _write(
         predictions=folder / _PREDICTIONS,
         suspects=folder / _SUSPECTS if suspects else None,
         report=folder / _REPORT,
+        scored_on=findings.scored_on,
+        map=findings.map.summary() if findings.map else None,
     )
     write_json(draft / _SCORES, {k: v for k, v in vars(result).items() if not isinstance(v, Path)})
     return result
@@ -196,10 +223,14 @@ def _write_chips(path: Path, cache: Cache, rows: np.ndarray, **columns: np.ndarr
 
 
 def _log(tracker: Tracker, result: EvaluateResult, folder: Path, prefix: str) -> None:
-    logged = {f"test_{name}": value for name, value in (result.test | result.confusion).items()}
     low, high = result.intervals["average_precision"]
-    logged |= {"test_average_precision_low": low, "test_average_precision_high": high}
-    logged |= {"threshold": result.threshold, "test_calibration_error": result.calibration_error}
+    scores = result.test | result.confusion | {"calibration_error": result.calibration_error}
+    scores |= {"average_precision_low": low, "average_precision_high": high}
+    logged = {
+        f"{result.scored_on.replace('-', '_')}_{name}": value for name, value in scores.items()
+    }
+    logged |= {f"map_{k}": v for k, v in (result.map or {}).items() if isinstance(v, int | float)}
+    logged["threshold"] = result.threshold
     if result.baseline:
         logged["baseline_average_precision"] = result.baseline["average_precision"]
     tracker.metrics({prefix + name: value for name, value in logged.items()})

@@ -18,6 +18,7 @@ from sentinel_cls.dataset.cache import Cache
 from sentinel_cls.inference.backends import onnx_session
 from sentinel_cls.inference.loading import load
 from sentinel_cls.metrics.decision import fit_decision_rule
+from sentinel_cls.metrics.objects import fit_object_rule
 from sentinel_cls.model.model import Model, load_model, save_model
 from sentinel_cls.model.spec import ModelSpec
 from sentinel_cls.reporting.charts import plot_exports
@@ -26,8 +27,11 @@ from sentinel_cls.runtime.console import log
 from sentinel_cls.runtime.files import write_csv
 from sentinel_cls.runtime.locks import exclusive
 from sentinel_cls.runtime.outputs import output, require_unedited
+from sentinel_cls.training.detection import matches, scan_ground
+from sentinel_cls.training.windows import WINDOW, example_windows, grounds_of
+from sentinel_cls.workspace.mlflow_models import MODEL_NAME
 from sentinel_cls.workspace.runs import Run
-from sentinel_cls.workspace.tracking import MODEL_NAME, Tracker
+from sentinel_cls.workspace.tracking import Tracker
 from sentinel_cls.workspace.workspace import Workspace
 
 _PIXELS_FOR_PRUNING, _PIXELS_FOR_CALIBRATION = 64 * 96**2, 256 * 96**2
@@ -69,7 +73,9 @@ def _export(run: Run, cache: Cache, config: Config, folder: Path) -> ExportResul
     original, spec = load_model(run.model)
     log.info(f"Pruning away about {config.export.prune:.0%} of the FLOPs")
     examples = torch.from_numpy(_training_chips(cache, spec, _PIXELS_FOR_PRUNING))
-    student = prune(original.networks[0], examples, config.export.prune)
+    # The student of a detector takes one look where its teacher takes four.
+    share = max(0, 1 - (1 - config.export.prune) * (4 if original.flips else 1))
+    student = prune(original.networks[0], examples, share)
     distil(student, original, cache, config)
     pruned = Model([student], original.spectral)
     for network in original.networks:  # identities would cost time, and change nothing
@@ -83,6 +89,7 @@ def _export(run: Run, cache: Cache, config: Config, folder: Path) -> ExportResul
         small = graphs.quantise(bare, spec, _training_chips(cache, spec, _PIXELS_FOR_CALIBRATION))
         for name, graph in zip(names, (bare, small), strict=True):
             own = spec.model_copy(update={"variant": name, "members": len(network.networks)})
+            own = own.with_detector(flips=network.flips) if own.detector else own
             own = _calibrated(graph, own, run, cache, config)
             onnx.save(graphs.finish(graph, own), folder / f"{name}.onnx")
             sizes[name] = network.size
@@ -110,6 +117,8 @@ def _export(run: Run, cache: Cache, config: Config, folder: Path) -> ExportResul
 def _training_chips(cache: Cache, spec: ModelSpec, pixels: int) -> np.ndarray:
     """Chips of both classes, up to `pixels` of network input, which bounds time and memory."""
     each = int(np.clip(pixels // spec.input_size**2, 16, 256)) // 2
+    if spec.detector:
+        return example_windows(cache, spec, min(2 * each, pixels // WINDOW**2 // 2))
     rows = cache.of_both_classes("train", each, np.random.default_rng(0))
     return cache.reflectance(rows, spec.bands)
 
@@ -120,6 +129,14 @@ def _calibrated(
     session, rows = onnx_session(bare.SerializeToString()), cache.indices("val")
     batches = (cache.reflectance(rows[at : at + 16], spec.bands) for at in range(0, len(rows), 16))
     logits = np.concatenate([session.run(None, {"chip": chips})[0] for chips in batches])
+    if spec.detector and spec.variant.startswith("pruned"):
+        scans = scan_ground(
+            lambda images: session.run(["maps"], {"chip": images})[0],
+            grounds_of(cache, spec.bands),
+            "val",
+            spec.detector.zoom,
+        )
+        spec = spec.with_detector(rule=fit_object_rule(matches(scans), config.evaluate))
     if config.train.ensemble > 1:
         # Its members learnt from these chips, so a variant takes over its out-of-fold calibration.
         if spec.variant == "fp32":

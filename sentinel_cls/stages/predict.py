@@ -13,6 +13,7 @@ from sentinel_cls.dataset.inputs import DEMO_SCENE
 from sentinel_cls.errors import ConfigError, ImageryError, SentinelError, StoreError
 from sentinel_cls.imagery.scene import Scene
 from sentinel_cls.inference.classifier import Classifier, Prediction, expand
+from sentinel_cls.inference.detections import Reported
 from sentinel_cls.inference.loading import load
 from sentinel_cls.inference.maps import MAP_SUFFIXES, MapInfo, SceneMap, map_scene
 from sentinel_cls.runtime import console
@@ -114,10 +115,11 @@ def _maps(
     scenes = [scene for scene in dict.fromkeys(scenes) if not _is_map_output(scene)] or scenes
     rank, processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     mine = list(zip(scenes, _map_paths(scenes, out), strict=True))[rank::processes]
+    reported = Reported()
     with console.progress("Scenes", len(mine)) as advance:
         for scene, path in mine:
             try:
-                result.maps.append(map_scene(model, scene, path, config, overwrite))
+                result.maps.append(map_scene(model, scene, path, config, overwrite, reported))
             except SentinelError as error:
                 result.fail(error)
             advance(1)

@@ -11,10 +11,10 @@ from torch.profiler import profile, supported_activities
 
 from sentinel_cls.config.loading import under
 from sentinel_cls.config.sections import Config
-from sentinel_cls.model.network import Network
 from sentinel_cls.runtime.devices import set_up
 from sentinel_cls.runtime.files import atomic, output_folder, write_text
 from sentinel_cls.runtime.processes import environment, huge_pages
+from sentinel_cls.training.detection import trainer_for
 from sentinel_cls.training.loop import Trainer
 from sentinel_cls.training.prepare import prepare
 from sentinel_cls.workspace.tracking import Tracker
@@ -48,7 +48,7 @@ def run_profile(config: Config, run_id: str | None = None) -> ProfileResult:
         Tracker(config.workdir, run.id if run else "", ends_run=not run) as tracker,
     ):
         spec, state, recipe = prepare(config, cache, hardware, 1)
-        trainer = Trainer(Network(spec, state), cache, spec, config.train, recipe, hardware)
+        trainer = trainer_for(spec).of(spec, state, cache, config.train, recipe, hardware)
         profiler, seconds = _profile(trainer)
 
         averages = profiler.key_averages()

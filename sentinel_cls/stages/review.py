@@ -10,7 +10,7 @@ import shapely
 from sentinel_cls.dataset.cache import Cache
 from sentinel_cls.errors import ConfigError, StoreError
 from sentinel_cls.geo.grid import Window, to_lonlat
-from sentinel_cls.geo.overlap import overlapping
+from sentinel_cls.geo.overlap import overlaps_any
 from sentinel_cls.geo.vectors import write_features
 from sentinel_cls.imagery import pixels
 from sentinel_cls.imagery.scene import Scene
@@ -126,8 +126,8 @@ def _is_open(footprints: np.ndarray, cache: Cache | None) -> np.ndarray:
     if cache:
         held_out = cache.indices("val", "test")
         labelled = cache.column("class") != UNLABELLED
-        is_open[overlapping(footprints, cache.footprints[held_out])[0]] = False
-        is_open[overlapping(footprints, cache.footprints[labelled], 0.2)[0]] = False
+        is_open &= ~overlaps_any(footprints, cache.footprints[held_out])
+        is_open &= ~overlaps_any(footprints, cache.footprints[labelled], 0.2)
     return is_open
 
 

@@ -76,9 +76,9 @@ def _train(
     started, settings = time.perf_counter(), config.train
     from sentinel_cls.model.model import save_model
     from sentinel_cls.runtime.devices import set_up
+    from sentinel_cls.training.detection import trainer_for
     from sentinel_cls.training.distributed import join
-    from sentinel_cls.training.finishing import Member, finish
-    from sentinel_cls.training.loop import Trainer
+    from sentinel_cls.training.finishing import finish
     from sentinel_cls.training.prepare import prepare
 
     hardware = cleanup.enter_context(
@@ -92,10 +92,10 @@ def _train(
     )
     if spec.fingerprint != cache.manifest.fingerprint:
         raise TrainingError("The machines' caches differ. Copy one work directory's cache to all.")
-    members: list[Member] = []
+    members = []
     for number, fold in enumerate(folds):
         seeded = settings.model_copy(update={"seed": settings.seed + number})
-        trainer = Trainer.of(spec, state, fold, seeded, recipe, hardware, context)
+        trainer = trainer_for(spec).of(spec, state, fold, seeded, recipe, hardware, context)
         if number == 0:
             begin = partial(RunRecorder.begin, recorder, recipe.model_dump(), trainer.facts(), role)  # type: ignore[arg-type]
             run, resumed = context.from_main(begin)
@@ -105,13 +105,15 @@ def _train(
         progress = trainer.fit(partial(_report, recorder, number, count))
         if number < count - 1:
             trainer.save()
-        members.append(Member(trainer.network, fold, np.array(progress.val_logits)))
+        members.append(trainer.held_out())
 
-    model, spec, rows, logits = finish(members, spec, config.evaluate)
+    model, spec, rows, logits, objects = finish(members, spec, config.evaluate)
     labels, seconds = cache.labels[rows], time.perf_counter() - started
     quality = average_precision(labels, logits)
     if recorder:
         save_model(run.model, model, spec.model_copy(update={"run_id": run.id}))
+        if objects:
+            run.write_held_out(objects)
         if count > 1:
             numbers = np.repeat(np.arange(count) + 1, [len(member.logits) for member in members])
             run.write_out_of_fold(cache, rows, spec.probability(logits), numbers)

@@ -26,6 +26,7 @@ class Progress:
     best_loss: float | None = None
     plateaus: int = 0  # epochs that did not beat the best
     val_logits: list[float] = field(default_factory=list)  # of the best epoch
+    mistakes: list[list[float]] = field(default_factory=list)  # a detector's, to be drawn again
 
 
 @dataclass

@@ -9,6 +9,7 @@ import torch
 from sentinel_cls.config.sections import EvaluateConfig
 from sentinel_cls.dataset.cache import Cache
 from sentinel_cls.metrics.decision import calibrated_loss, fit_decision_rule
+from sentinel_cls.metrics.objects import HeldOut, fit_object_rule
 from sentinel_cls.metrics.ranking import average_precision
 from sentinel_cls.model.model import Model
 from sentinel_cls.model.network import Network, Preprocess
@@ -28,6 +29,7 @@ class Member(NamedTuple):
     network: Network
     cache: Cache
     logits: np.ndarray
+    objects: HeldOut | None = None
 
 
 class Finished(NamedTuple):
@@ -37,6 +39,7 @@ class Finished(NamedTuple):
     spec: ModelSpec
     rows: np.ndarray
     logits: np.ndarray
+    objects: HeldOut | None
 
 
 def finish(members: list[Member], spec: ModelSpec, goal: EvaluateConfig) -> Finished:
@@ -44,15 +47,19 @@ def finish(members: list[Member], spec: ModelSpec, goal: EvaluateConfig) -> Fini
     labels = members[0].cache.labels
     rows = np.concatenate([member.cache.indices("val") for member in members])
     logits = np.concatenate([member.logits for member in members])
-    spectral, scores = _spectral_model(members, spec)
-    if weight := _spectral_weight(labels[rows], logits, scores):
-        log.info("A spectral model helps on validation, and joins the network")
-        spectral.weights *= weight
-        logits = logits + weight * scores
+    model, objects = Model([member.network.cpu() for member in members]), None
+    if spec.detector:
+        objects = HeldOut.joined([member.objects for member in members if member.objects])
+        spec = spec.with_detector(rule=fit_object_rule(objects.matches, goal))
+    else:
+        spectral, scores = _spectral_model(members, spec)
+        if weight := _spectral_weight(labels[rows], logits, scores):
+            log.info("A spectral model helps on validation, and joins the network")
+            spectral.weights *= weight
+            model.spectral, logits = spectral, logits + weight * scores
     rule = fit_decision_rule(labels[rows], logits, goal)
-    model = Model([member.network.cpu() for member in members], spectral if weight else None)
     spec = spec.model_copy(update=rule._asdict() | {"members": len(members)})
-    return Finished(model, spec, rows, logits)
+    return Finished(model, spec, rows, logits, objects)
 
 
 @torch.no_grad()

@@ -20,6 +20,7 @@ from sentinel_cls.errors import ConfigError, TrainingError
 from sentinel_cls.metrics.decision import calibrated_loss
 from sentinel_cls.metrics.ranking import average_precision
 from sentinel_cls.model.backbone import State
+from sentinel_cls.model.detector import make_network
 from sentinel_cls.model.network import Network
 from sentinel_cls.model.spec import ModelSpec
 from sentinel_cls.runtime import console
@@ -27,6 +28,7 @@ from sentinel_cls.runtime.devices import Hardware
 from sentinel_cls.training.batches import Batches, Sampler, unaugmented
 from sentinel_cls.training.checkpoint import Checkpoint, Progress
 from sentinel_cls.training.distributed import DistributedContext
+from sentinel_cls.training.finishing import Member
 from sentinel_cls.training.recipe import Recipe
 from sentinel_cls.training.step import Step, lr_factor
 
@@ -56,7 +58,7 @@ class Trainer:
                 "a pass. Raise it, or lower train.accumulate or train.processes."
             )
         self.network.to(self.hardware.device)
-        self.sampler = Sampler(
+        self.sampler: Any = Sampler(
             rows, self.cache.labels[rows], self.recipe.batch_size, settings.seed, settings.balance
         )
         self.step = Step(
@@ -68,7 +70,7 @@ class Trainer:
     @classmethod
     def of(cls, spec: ModelSpec, state: State, cache: Cache, *others: Any) -> Self:
         """With a network of its own, that starts from `state`."""
-        return cls(Network(spec, copy.deepcopy(state)), cache, spec, *others)
+        return cls(make_network(spec, copy.deepcopy(state)), cache, spec, *others)
 
     def resuming(self, checkpoint: Path, recipe: Recipe) -> Self:
         """The trainer that goes on from `checkpoint`, if there is one, and writes to it.
@@ -80,7 +82,7 @@ class Trainer:
             self.checkpoint = checkpoint
             return self
         spec = saved.spec or self.spec.model_copy(update={"stem": None, "branch_stage": None})
-        network = Network(spec, copy.deepcopy(saved.weights))
+        network = make_network(spec, copy.deepcopy(saved.weights))
         trainer = replace(self, network=network, spec=spec, recipe=recipe, checkpoint=checkpoint)
         trainer.progress, trainer.best = saved.progress, saved.best or saved.weights
         optimizer = trainer.step.optimizer
@@ -88,6 +90,10 @@ class Trainer:
         if saved.scaler:
             trainer.step.scaler.load_state_dict(saved.scaler)
         return trainer
+
+    def held_out(self) -> Member:
+        """Once it is fitted."""
+        return Member(self.network, self.cache, np.array(self.progress.val_logits))
 
     def __str__(self) -> str:
         processes = f" x {self.context.size}" if self.context.size > 1 else ""
@@ -112,7 +118,7 @@ class Trainer:
         }
 
     @cached_property
-    def batches(self) -> Batches:
+    def batches(self) -> Any:
         return Batches(self.cache, self.spec, self.settings, self.hardware)
 
     def fit(self, report: Callable[[dict[str, float], int, int], None]) -> Progress:
@@ -120,9 +126,8 @@ class Trainer:
         progress, epochs = self.progress, self.recipe.epochs
         while progress.epoch < epochs and not self._out_of_patience():
             metrics = self._train_epoch()
-            logits = self.validate()
             progress.epoch += 1
-            metrics |= self._keep_if_best(logits)
+            metrics |= self._end_epoch()
             report(metrics, progress.epoch, epochs)
             if progress.epoch < epochs:
                 self.save()
@@ -189,19 +194,27 @@ class Trainer:
         self._require_finite(float(scores.sum()))
         return scores
 
-    def _keep_if_best(self, logits: np.ndarray) -> dict[str, float]:
-        progress, labels = self.progress, self.cache.labels[self.cache.indices("val")]
+    def _end_epoch(self) -> dict[str, float]:
+        logits, labels = self.validate(), self.cache.labels[self.cache.indices("val")]
         # By loss: on a few hundred chips, AP jumps with one chip, or is 1.0 in every epoch.
         loss = calibrated_loss(labels, logits)
         # An epoch at the smaller size is another model, so the first at full size replaces it.
-        is_first = progress.best_loss is None or progress.epoch == self.recipe.early_epochs + 1
-        if is_first or loss < (progress.best_loss or 0):
-            progress.best_epoch, progress.best_loss = progress.epoch, loss
-            progress.val_logits = logits.tolist()
+        self._keep_if_best(
+            loss, logits.tolist(), self.progress.epoch == self.recipe.early_epochs + 1
+        )
+        return {"val_loss": loss, "val_average_precision": average_precision(labels, logits)}
+
+    def _keep_if_best(self, loss: float, logits: list[float], always: bool) -> None:
+        progress = self.progress
+        if always or progress.best_loss is None or loss < progress.best_loss:
+            progress.best_epoch, progress.best_loss, progress.val_logits = (
+                progress.epoch,
+                loss,
+                logits,
+            )
             self.best = {k: v.detach().clone() for k, v in self.network.tensors().items()}
         else:
             progress.plateaus += 1
-        return {"val_loss": loss, "val_average_precision": average_precision(labels, logits)}
 
     def _out_of_patience(self) -> bool:
         waited = self.progress.epoch - self.progress.best_epoch

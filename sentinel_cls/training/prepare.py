@@ -11,6 +11,7 @@ from torch import Tensor
 from sentinel_cls.bands import CIRRUS, spectral
 from sentinel_cls.config.sections import Config
 from sentinel_cls.dataset.cache import Cache
+from sentinel_cls.dataset.objects import hold_objects, lengths, split_scenes
 from sentinel_cls.errors import ConfigError
 from sentinel_cls.imagery import pixels
 from sentinel_cls.model import weights
@@ -21,8 +22,9 @@ from sentinel_cls.model.backbone import (
     with_bands,
     with_head,
 )
-from sentinel_cls.model.network import Network, with_branch
-from sentinel_cls.model.spec import ModelSpec, Stem
+from sentinel_cls.model.detector import with_decoder
+from sentinel_cls.model.network import Network, log_reflectance, with_branch
+from sentinel_cls.model.spec import DetectorSpec, ModelSpec, Stem
 from sentinel_cls.runtime.devices import Hardware
 from sentinel_cls.training import recipe
 from sentinel_cls.training.model import TrainingModel
@@ -32,7 +34,7 @@ from sentinel_cls.training.recipe import Recipe
 _SMALLEST_STD = 0.01
 # Gradients, workspaces and fragmentation come on top of the activations that are kept.
 _HEADROOM = 3
-_WHITENING_CHIPS = 500
+_SAMPLED_CHIPS = 500
 
 
 def prepare(
@@ -43,7 +45,8 @@ def prepare(
     pretrained = weights.load_weights(config.model)
     spec = _describe(config, cache, hardware, pretrained.name)
     is_random = pretrained.name == weights.RANDOM
-    stages, blocks = recipe.depth(spec.chip_size, not is_random)
+    objects = _training_objects(config, cache)
+    stages, blocks = (2, 2) if len(objects) else recipe.depth(spec.chip_size, not is_random)
     if config.model.stages or (settings.freeze or 0) > stages:
         stages, blocks = config.model.stages or 4, None
     stages = min(stages, stage_count(pretrained.state))
@@ -55,9 +58,32 @@ def prepare(
         raise ConfigError(f"train.freeze cannot be more than model.stages, {stages}.")
     # Cirrus is all but zero, which is what a missing band counts as.
     train_stem = is_random or not freeze or not set(pretrained.bands) <= {*spec.bands, CIRRUS}
-    spec, state = _fit_to_bands(spec, cache, pretrained, None if train_stem else freeze)
-    state = with_head(shortened(state, stages, blocks))
     chips, passes = len(cache.indices("train")), processes * settings.accumulate
+    spec, state = _fit_to_bands(spec, pretrained, train_stem)
+    state = shortened(state, stages, blocks)
+    if len(objects):
+        spec, state = _as_detector(
+            config, spec, state, cache, float(np.median(objects)), bool(pretrained.scaling)
+        )
+        windows = (
+            settings.batch_size if isinstance(settings.batch_size, int) else max(16, 4 * passes)
+        )
+        return (
+            spec,
+            state,
+            recipe.detector_recipe(
+                config,
+                objects=len(objects),
+                batch_size=windows,
+                freeze=freeze,
+                train_stem=train_stem,
+                device_type=device_type,
+            ),
+        )
+    if spec.stem and spec.stem.bands != spec.bands:  # the others come in after the frozen stages
+        state = with_branch(state, freeze, _training_pixels(cache, spec))
+        spec = spec.model_copy(update={"branch_stage": freeze})
+    state = with_head(state)
     with_batch = partial(
         recipe.make_recipe,
         config,
@@ -79,25 +105,69 @@ def prepare(
 
 
 def _fit_to_bands(
-    spec: ModelSpec, cache: Cache, pretrained: weights.Pretrained, frozen: int | None
+    spec: ModelSpec, pretrained: weights.Pretrained, train_stem: bool
 ) -> tuple[ModelSpec, State]:
-    """A stem that learns takes every band. One that is frozen, with this many stages, takes its
-    own, and the others come in through a branch after those stages."""
-    bands = tuple(b for b in spec.bands if b in pretrained.bands) if frozen else spec.bands
-    state = with_bands(pretrained.state, pretrained.bands, bands)
+    """A stem that learns takes every band, and one that is frozen only its own."""
+    bands = tuple(b for b in spec.bands if train_stem or b in pretrained.bands)
     own = {band: pair for band, *pair in zip(spec.bands, spec.mean, spec.std, strict=True)}
     mean, std = zip(*((pretrained.scaling or {}).get(b, own[b]) for b in bands), strict=True)
     if bands != spec.bands or pretrained.scaling:
         spec = spec.model_copy(update={"stem": Stem(bands=bands, mean=mean, std=std)})
-    if frozen and bands != spec.bands:
-        rows = np.random.default_rng(0).permutation(cache.indices("train"))[:_WHITENING_CHIPS]
-        step = math.ceil(spec.chip_size / 8)
-        chips = cache.quantised[np.sort(rows), :, ::step, ::step][:, cache.band_indices(spec.bands)]
-        values = np.moveaxis(pixels.dequantise(chips), 1, -1).reshape(-1, len(spec.bands))
-        values = np.where(np.isnan(values), np.array(spec.mean, np.float32), values)
-        state = with_branch(state, frozen, torch.from_numpy(values))
-        spec = spec.model_copy(update={"branch_stage": frozen})
-    return spec, state
+    return spec, with_bands(pretrained.state, pretrained.bands, bands)
+
+
+def _training_pixels(cache: Cache, spec: ModelSpec) -> Tensor:
+    """A sample of reflectance (pixels, bands), with nodata filled."""
+    rows = np.random.default_rng(0).permutation(cache.indices("train"))[:_SAMPLED_CHIPS]
+    step = math.ceil(spec.chip_size / 8)
+    chips = cache.quantised[np.sort(rows), :, ::step, ::step][:, cache.band_indices(spec.bands)]
+    values = np.moveaxis(pixels.dequantise(chips), 1, -1).reshape(-1, len(spec.bands))
+    return torch.from_numpy(np.where(np.isnan(values), np.array(spec.mean, np.float32), values))
+
+
+def _training_objects(config: Config, cache: Cache) -> np.ndarray:
+    """The length of each, in a chip's pixels. None at all, if the model is to judge chips."""
+    wanted, none = config.model.detector, np.empty(0)
+    scenes = split_scenes(cache) if wanted is not False else []
+    # albumentations moves a chip's pixels, and would leave the objects' places behind.
+    if not hold_objects(scenes) or config.train.augment:
+        if wanted:
+            raise ConfigError(
+                "model.detector needs scenes with at least 10 sparse, compact objects as labels, "
+                "and no train.augment. Leave it unset."
+            )
+        return none
+    found = {
+        split: np.concatenate(
+            [
+                lengths(s.objects[s.split_at(s.middles) == split])
+                * cache.manifest.size
+                / s.chip.mean()
+                for s in scenes
+            ]
+        )
+        for split in ("train", "val")
+    }
+    return found["train"] if len(found["val"]) else none
+
+
+def _as_detector(
+    config: Config, spec: ModelSpec, state: State, cache: Cache, length: float, scaled_stem: bool
+) -> tuple[ModelSpec, State]:
+    asked = config.model.input_size
+    zoom = (
+        2.0 ** min(round(math.log2(asked / spec.chip_size)), 1)
+        if asked
+        else recipe.detector_zoom(length)
+    )
+    logs = log_reflectance(_training_pixels(cache, spec))
+    mean, std = logs.mean(0).tolist(), logs.std(0).clamp(min=0.1).tolist()
+    detector = DetectorSpec(
+        zoom=zoom, log_mean=tuple(mean), log_std=tuple(std), scaled_stem=scaled_stem
+    )
+    stem = spec.stem or Stem(bands=spec.bands, mean=spec.mean, std=spec.std)
+    changes = {"detector": detector, "stem": stem, "input_size": math.ceil(zoom * spec.chip_size)}
+    return spec.model_copy(update=changes), with_decoder(state, len(spec.bands), length)
 
 
 def _describe(config: Config, cache: Cache, hardware: Hardware, weights_name: str) -> ModelSpec:

@@ -13,6 +13,9 @@ from sentinel_cls.runtime.files import stored_as
 SMALL_CHIP = 128
 _LARGEST_ON_CPU = 192
 _STEPS_WANTED = 300
+_OBJECT_LENGTH = 15  # input pixels: a few cells of a detector's second stage
+_DETECTOR_STEPS = 400  # in an epoch, at most
+_BACKBONE_FACTOR = 0.15  # a detector's decoder starts from nothing, and its backbone does not
 _EARLY_SHARE, _EARLY_SIZE = 0.6, 2 / 3  # of the epochs on a CPU, and of the input size in those
 
 
@@ -29,6 +32,10 @@ class Recipe(BaseModel, frozen=True, **stored_as(enable_epoch="wake_epoch")):
     # Progressive resizing: the first epochs run at a smaller input size.
     early_epochs: int = 0
     early_size: int | None = None
+    # A detector has no fixed set of chips to go through.
+    steps_per_epoch: int | None = None
+    # The backbone's share of the learning rate. Below 1, its BatchNorm keeps its statistics.
+    backbone_factor: float = 1.0
     # Only in runs of format 1: bands whose filters learn in an otherwise frozen stem.
     new_bands: tuple[int, ...] = ()
 
@@ -81,4 +88,33 @@ def make_recipe(
         enable_epoch=math.ceil(2 * _STEPS_WANTED / steps) if pretrained else 0,
         early_epochs=min(round(_EARLY_SHARE * epochs), epochs - 1) if progressive else 0,
         early_size=16 * round(_EARLY_SIZE * spec.input_size / 16) if progressive else None,
+    )
+
+
+def detector_zoom(length: float) -> float:
+    """The power of two that brings objects of this length near `_OBJECT_LENGTH`."""
+    return 2.0 ** min(max(round(math.log2(_OBJECT_LENGTH / length)), -3), 1)
+
+
+def detector_recipe(
+    config: Config,
+    *,
+    objects: int,
+    batch_size: int,
+    freeze: int,
+    train_stem: bool,
+    device_type: str,
+) -> Recipe:
+    settings, pretrained = config.train, config.model.weights != "random"
+    # Each epoch shows an object some 20 times. On two cores, the most steps take four minutes.
+    most = _DETECTOR_STEPS if device_type == "cpu" else 4 * _DETECTOR_STEPS
+    return Recipe(
+        epochs=settings.epochs or 5,
+        lr=settings.lr or (6e-3 if settings.optimizer == "adamw" else 3e-2),
+        batch_size=batch_size,
+        freeze=freeze,
+        train_stem=train_stem,
+        enable_epoch=2**31 if pretrained else 0,
+        steps_per_epoch=min(max(3 * objects, 30), most),
+        backbone_factor=_BACKBONE_FACTOR if pretrained else 1.0,
     )

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import chain
 
 import torch
 from torch import Tensor, nn
@@ -20,13 +19,21 @@ from sentinel_cls.training.model import TrainingModel
 from sentinel_cls.training.recipe import Recipe
 
 _SMOOTHING = 0.1  # keeps a few wrong labels from dominating the gradient
-_TEACHER_SHARE = 0.75  # of the target, in distillation
+TEACHER_SHARE = 0.75  # of the target, in distillation
 _HEAD_FACTOR = 3.0  # the head starts from zero, and has the furthest to go
 # Neighbouring bands and pixels move together, so a full step would drown the pretrained filters.
 _NEW_BAND_FACTOR = 0.1
 _WARM_UP = 0.25
 _STEPS_BEFORE_CAPTURE = 3
 _FEW_FOR_BATCHNORM = 8  # chips in a pass. With no more, processes share their statistics
+
+
+def chip_loss(logits: Tensor, labels: Tensor, taught: Tensor | None) -> Tensor:
+    """Summed over the chips. `taught` are a teacher's logits."""
+    targets = labels * (1 - _SMOOTHING) + _SMOOTHING / 2
+    if taught is not None:
+        targets = targets.lerp(taught.sigmoid(), TEACHER_SHARE)
+    return binary_cross_entropy_with_logits(logits, targets, reduction="sum")
 
 
 @dataclass
@@ -39,6 +46,7 @@ class Step:
     hardware: Hardware
     context: DistributedContext
     teacher: Callable[[Tensor], Tensor] | None = None
+    loss: Callable[[Tensor, Tensor, Tensor | None], Tensor] = chip_loss
 
     def __post_init__(self) -> None:
         self.uses_graph = _can_use_graph(self.settings, self.hardware, self.context)
@@ -59,6 +67,8 @@ class Step:
                 self._wrapped.compile()
             self._run = Replay(self._learn) if self.uses_graph else self._learn
         self._wrapped.train()
+        if recipe.backbone_factor < 1:
+            self.network.backbone.eval()
 
     def __call__(self, chips: Tensor, labels: Tensor, learning_rate: float) -> Tensor:
         """Learn from this process's part of a batch. Returns its summed loss, on the device."""
@@ -82,18 +92,16 @@ class Step:
 
     def _backward(self, chips: Tensor, labels: Tensor) -> Tensor:
         """Accumulate the gradient of the mean loss over the global batch."""
-        targets = labels * (1 - _SMOOTHING) + _SMOOTHING / 2
-        if self.teacher:
-            with torch.no_grad(), self.hardware.autocast():
-                targets = targets.lerp(self.teacher(chips).sigmoid(), _TEACHER_SHARE)
         model, parts, total = self._wrapped, self.settings.accumulate, labels.new_zeros(())
-        pairs = zip(chips.tensor_split(parts), targets.tensor_split(parts), strict=True)
+        pairs = zip(chips.tensor_split(parts), labels.tensor_split(parts), strict=True)
         for part, (x, y) in enumerate(pairs, 1):
             local = part < parts and isinstance(model, DistributedDataParallel)
             with model.no_sync() if local else nullcontext():  # type: ignore[operator]
                 with self.hardware.autocast():
                     logits = model(x)
-                loss = binary_cross_entropy_with_logits(logits, y, reduction="sum")
+                    with torch.no_grad():
+                        taught = self.teacher(x) if self.teacher else None
+                loss = self.loss(logits, y, taught)
                 # Summed, so that uneven parts weigh what they hold. DDP divides by the processes.
                 self.scaler.scale(loss * self.context.size / self.recipe.batch_size).backward()
             total += loss.detach()
@@ -148,14 +156,13 @@ def _optimizer(
 ) -> torch.optim.Optimizer:
     """Over all parameters, in an order that checkpoints rely on. Frozen ones get no gradient."""
     decay = settings.weight_decay / (100 if settings.optimizer == "sgd" else 1)
-    head, stem = (
-        [layer.parameters() for layer in network.backbone.head_layers],
-        network.backbone.stem_layer[0].weight,
-    )
-    in_head = set(chain(*head))
+    backbone = network.backbone
+    factors = dict.fromkeys(backbone.parameters(), recipe.backbone_factor)
+    factors |= {p: _HEAD_FACTOR for layer in backbone.head_layers for p in layer.parameters()}
+    stem = backbone.stem_layer[0].weight
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for parameter in network.parameters():
-        key = _HEAD_FACTOR if parameter in in_head else 1.0, decay if parameter.ndim > 1 else 0.0
+        key = factors.get(parameter, 1.0), decay if parameter.ndim > 1 else 0.0
         if parameter is stem and not recipe.train_stem:
             key = _NEW_BAND_FACTOR, 0.0  # decay would reach the frozen filters too
         groups.setdefault(key, []).append(parameter)

@@ -1,5 +1,6 @@
 """A run's folder in the work directory: what later stages read. MLflow holds a copy to compare."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -10,10 +11,11 @@ from pydantic import BaseModel
 from sentinel_cls.config.sections import Config
 from sentinel_cls.dataset.cache import Cache
 from sentinel_cls.errors import StoreError
+from sentinel_cls.metrics.objects import HeldOut, Matches
 from sentinel_cls.runtime.files import output_folder, parse_stored, read_csv, write_csv, write_json
 
 FORMAT = 1
-RECORD = "run.json"
+RECORD, _HELD_OUT = "run.json", "held_out_objects.json"
 
 
 class Record(BaseModel):
@@ -101,6 +103,23 @@ class Run:
             rows >= 0
         ]
         return probabilities
+
+    def write_held_out(self, objects: HeldOut) -> None:
+        stored = {"table": objects.table.tolist(), "hits": objects.matches.hits.tolist()}
+        write_json(self.folder / _HELD_OUT, stored | {"objects": objects.matches.objects})
+
+    def read_held_out(self) -> HeldOut:
+        """A detector's candidates on validation ground, or out of fold."""
+        try:
+            stored = json.loads((self.folder / _HELD_OUT).read_bytes())
+            table = np.array(stored["table"]).reshape(-1, 7)
+            return HeldOut(
+                table, Matches(table[:, -1], np.array(stored["hits"], bool), stored["objects"])
+            )
+        except (OSError, ValueError, KeyError) as error:
+            raise StoreError(
+                f"{self.folder / _HELD_OUT} is missing or damaged. Train again."
+            ) from error
 
     @property
     def exports(self) -> Path:

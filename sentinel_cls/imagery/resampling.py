@@ -1,0 +1,44 @@
+"""A scene at another pixel size, part by part. Parts agree where they overlap."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from sentinel_cls.geo.grid import Grid, Window
+from sentinel_cls.imagery.scene import Scene
+
+_REACH = 3  # of the cubic filter, in the coarser pixels
+
+
+def resampled_shape(grid: Grid, chip: Sequence[int], size: int) -> tuple[int, int]:
+    """The scene's height and width where a chip of `chip` pixels has `size`."""
+    return max(1, round(grid.height * size / chip[0])), max(1, round(grid.width * size / chip[1]))
+
+
+def read_resampled(
+    scene: Scene, bands: Sequence[str], shape: tuple[int, int], window: Window
+) -> np.ndarray:
+    """Reflectance (bands, height, width) in a `window` of the scene resized to `shape`."""
+    grid = scene.grid
+    if shape == (grid.height, grid.width):
+        return scene.read(window, bands)
+    (top, bottom, y0, y1), (left, right, x0, x1) = (
+        _span(start, length, side, side / wanted)
+        for start, length, side, wanted in zip(
+            window[:2], window[2:], (grid.height, grid.width), shape, strict=True
+        )
+    )
+    values = scene.read(Window(top, left, bottom - top, right - left), bands)
+    size, box = (window.width, window.height), (x0, y0, x1, y1)
+    return np.stack(
+        [np.asarray(Image.fromarray(b).resize(size, Image.Resampling.BICUBIC, box)) for b in values]
+    )
+
+
+def _span(start: int, length: int, side: int, step: float) -> tuple[int, int, float, float]:
+    """The scene's pixels to read along one axis, and the wanted stretch within those."""
+    low, high, margin = start * step, min((start + length) * step, side), _REACH * max(step, 1)
+    first = max(0, math.floor(low - margin))
+    return first, min(side, math.ceil(high + margin)), low - first, high - first

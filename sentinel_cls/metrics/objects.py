@@ -1,0 +1,106 @@
+"""Detections against labelled objects: matching, the decision rule, and scores with intervals."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import shapely
+
+from sentinel_cls.config.sections import EvaluateConfig
+from sentinel_cls.metrics.decision import DecisionRule, calibrate, choose_threshold, sigmoid
+from sentinel_cls.metrics.ranking import average_precision, ratio
+from sentinel_cls.metrics.scores import Estimate
+
+TOLERANCE = 3  # pixels that a detection's middle may lie beside its object
+_RESAMPLES = 2000
+
+
+class Matches(NamedTuple):
+    """Candidates on some ground, and how many objects are there to be found."""
+
+    logits: np.ndarray  # (candidates,)
+    hits: np.ndarray  # (candidates,): whether each has an object of its own
+    objects: int
+
+    @classmethod
+    def joined(cls, parts: Sequence["Matches"]) -> "Matches":
+        logits, hits, objects = zip(*parts, strict=True)
+        return cls(np.concatenate(logits), np.concatenate(hits), sum(objects))
+
+    def average_precision(self) -> float:
+        if not self.hits.any():
+            return 0.0
+        return (
+            average_precision(self.hits.astype(int), self.logits) * self.hits.sum() / self.objects
+        )
+
+
+class HeldOut(NamedTuple):
+    """A detector's candidates on ground that it did not learn from."""
+
+    table: np.ndarray  # (candidates, 7): the scene's number, and then as `Candidates.table`
+    matches: Matches
+
+    @classmethod
+    def joined(cls, parts: Sequence["HeldOut"]) -> "HeldOut":
+        return cls(
+            np.concatenate([p.table for p in parts]), Matches.joined([p.matches for p in parts])
+        )
+
+
+def match(middles: np.ndarray, scores: np.ndarray, objects: np.ndarray) -> np.ndarray:
+    """Each detection's object, or -1. From the best score down, each takes the nearest free one,
+    so the result holds at any threshold."""
+    points, owners, taken = shapely.points(middles), np.full(len(scores), -1), set()
+    near, which = shapely.STRtree(objects).query(points, "dwithin", TOLERANCE)
+    gaps = shapely.distance(points[near], shapely.centroid(objects[which]))
+    for pair in np.lexsort((gaps, -scores[near])):
+        if owners[near[pair]] < 0 and which[pair] not in taken:
+            owners[near[pair]] = which[pair]
+            taken.add(which[pair])
+    return owners
+
+
+def fit_object_rule(matches: Matches, goal: EvaluateConfig) -> DecisionRule:
+    """A detection's probability is that of being a labelled object."""
+    if not matches.hits.any():
+        return DecisionRule(1.0, 0.0, 0.5)
+    slope, intercept = calibrate(matches.hits.astype(int), matches.logits)
+    probabilities, missed = (
+        sigmoid(slope * matches.logits + intercept),
+        matches.objects - matches.hits.sum(),
+    )
+    if goal.min_precision is None and goal.min_recall is None:
+        # By the hits that the calibration expects: a few dozen real ones make a ragged curve.
+        ranked, weight = np.sort(probabilities)[::-1], goal.beta**2
+        merit = ranked.cumsum() / (weight * matches.objects + np.arange(1, len(ranked) + 1))
+        best = int(merit.argmax())
+        return DecisionRule(
+            slope, intercept, float(ranked[best] + np.append(ranked, 0)[best + 1]) / 2
+        )
+    labels = np.append(matches.hits, np.ones(missed)).astype(int)
+    threshold = choose_threshold(labels, np.append(probabilities, np.zeros(missed)), goal)
+    return DecisionRule(slope, intercept, threshold)
+
+
+def map_estimates(counts: np.ndarray) -> dict[str, Estimate]:
+    """From (blocks, 5) of independent ground: what was found, false and missed, as objects or as
+    area in chips; the false detections; and the km² searched."""
+
+    def scores(found: Any, false: Any, missed: Any, alarms: Any, km2: Any) -> dict[str, Any]:
+        return {
+            "precision": ratio(found, found + false),
+            "recall": ratio(found, found + missed),
+            "f1": ratio(2 * found, 2 * found + false + missed),
+            "false_per_km2": ratio(alarms, km2),
+        }
+
+    rng = np.random.default_rng(0)
+    totals = rng.exponential(size=(_RESAMPLES, len(counts))) @ counts
+    # Half a count of each kind, as in Jeffreys' interval: no mistake seen is not none possible.
+    totals[:, :4] += rng.gamma(0.5, size=(_RESAMPLES, 4))
+    resampled, estimates = scores(*totals.T), {}
+    for name, value in scores(*counts.sum(0)).items():
+        low, high = np.quantile(resampled[name], [0.025, 0.975])
+        estimates[name] = Estimate(float(value), float(min(low, value)), float(max(high, value)))
+    return estimates

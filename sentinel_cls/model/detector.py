@@ -1,0 +1,145 @@
+"""A network that finds objects: a backbone's stages, and a decoder back to cells of 2 pixels."""
+
+import math
+from collections.abc import Iterable
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sentinel_cls.model.backbone import State, stage_count, stage_width, under_prefix
+from sentinel_cls.model.network import BRANCH, Layer, Network, channels_last, log_reflectance
+from sentinel_cls.model.spec import ModelSpec
+
+_FINE, _WIDE = 24, 48  # channels of the decoder, at 2 pixels and beyond
+_PRIOR = -4.5  # the logit at the start: few cells are an object's middle
+_FLIPS = ((), (2,), (3,), (2, 3))
+
+
+class Decoder(nn.Module):
+    """A feature pyramid. `fine` sees every band, and `entry` hands them on to the backbone."""
+
+    def __init__(self, state: State) -> None:
+        super().__init__()
+
+        def layer(name: str, stride: int = 1, dilation: int = 1) -> nn.Sequential:
+            outputs, inputs, side, _ = state[f"{name}.0.weight"].shape
+            return _layer(inputs, outputs, side, stride, dilation)
+
+        def layers(name: str) -> nn.ModuleList:
+            return nn.ModuleList(
+                layer(f"{name}.{n}") for n in range(4) if f"{name}.{n}.0.weight" in state
+            )
+
+        self.fine, self.entry = layer("fine", 2), layer("entry", 2)
+        self.context = layer("context", dilation=2)
+        self.laterals, self.merges = layers("laterals"), layers("merges")
+        self.last = layer("last")
+        self.head = nn.Conv2d(state["head.weight"].shape[1], 4, 1)
+        self.load_state_dict(state, assign=True)
+
+    def forward(self, fine: Tensor, stages: list[Tensor]) -> Tensor:
+        x: Any = None
+        for features, lateral, merge in list(zip(stages, self.laterals, self.merges, strict=True))[
+            ::-1
+        ]:
+            own = lateral(features)
+            x = own + self.context(own) if x is None else own + x
+            x = functional.interpolate(merge(x), scale_factor=2.0)
+        return self.head(self.last(x + fine)).float()
+
+
+def _layer(
+    inputs: int, outputs: int, side: int, stride: int = 1, dilation: int = 1
+) -> nn.Sequential:
+    convolution = nn.Conv2d(
+        inputs, outputs, side, stride, side // 2 * dilation, dilation, bias=False
+    )
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU())
+
+
+def with_decoder(state: State, bands: int, length: float) -> State:
+    """`length` is the usual object's, in the pixels of a chip."""
+    widths = [stage_width(state, stage + 1) for stage in range(stage_count(state))]
+    parts = {
+        "fine": _layer(bands, _FINE, 5),
+        "entry": _layer(_FINE, widths[0], 3),
+        "context": _layer(_WIDE, _WIDE, 3),
+        "laterals": nn.ModuleList(_layer(width, _WIDE, 1) for width in widths),
+        "merges": nn.ModuleList(
+            _layer(_WIDE, _WIDE if n else _FINE, 3) for n in range(len(widths))
+        ),
+        "last": _layer(_FINE, _FINE, 3),
+        "head": nn.Conv2d(_FINE, 4, 1),
+    }
+    decoder = nn.ModuleDict(parts).state_dict()
+    decoder["head.weight"] *= 0.1
+    decoder["head.bias"] = torch.tensor([_PRIOR, *(math.log(length) * n for n in (1, 1, 2))])
+    decoder["entry.1.weight"] *= 0.1  # the pretrained stages should first see what they know
+    return state | {BRANCH + key: tensor for key, tensor in decoder.items()}
+
+
+class Detector(Network):
+    """Reflectance (images, bands, height, width) -> maps, as `peaks.Detect` says.
+
+    The sides may be any multiples of `alignment`.
+    """
+
+    log_mean: Tensor
+    log_std: Tensor
+
+    def __init__(self, spec: ModelSpec, state: State) -> None:
+        super().__init__(spec, state)
+        assert spec.detector
+        self.branch: Any = Decoder(under_prefix(state, BRANCH))
+        self.zoom, self.preprocess.shrink = spec.detector.zoom, 1
+        self.alignment = round(2 ** (stage_count(state) + 1) / self.zoom)
+        for name in ("log_mean", "log_std"):
+            self.register_buffer(
+                name, torch.tensor(getattr(spec.detector, name)).view(1, -1, 1, 1), False
+            )
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def run(
+        self,
+        chips: Tensor,
+        stem: Layer,
+        blocks: Iterable[tuple[int, Layer]],
+        size: int | None = None,
+    ) -> Tensor:
+        standard = self.preprocess(chips)
+        if self.zoom < 1:
+            standard = functional.avg_pool2d(standard, round(1 / self.zoom))
+        elif self.zoom > 1:
+            standard = functional.interpolate(standard, scale_factor=self.zoom, mode="bilinear")
+        # In logarithms, an object has the same contrast on dark water as on a bright quay.
+        logs = channels_last(
+            (log_reflectance(self.preprocess.restore(standard)) - self.log_mean) / self.log_std
+        )
+        own = self.spec.detector and self.spec.detector.scaled_stem
+        x = self.stem_input(standard) if own else logs.index_select(1, self.stem_bands)
+        x, fine, stages = stem(channels_last(x)), self.branch.fine(logs), list[Tensor]()
+        for _, those in groupby(blocks, itemgetter(0)):
+            for _, block in those:
+                x = block(x)
+            x = x if stages else x + self.branch.entry(fine)
+            stages.append(x)
+        return self.branch(fine, stages)
+
+    @property
+    def output_layers(self) -> list[Any]:
+        return [self.branch.head]
+
+
+def make_network(spec: ModelSpec, state: State) -> Network:
+    return (Detector if spec.detector else Network)(spec, state)
+
+
+def mean_of_flips(network: nn.Module, images: Tensor) -> Tensor:
+    """A detector's maps, averaged over the four mirror images of its input."""
+    maps = network(torch.cat([images.flip(axes) if axes else images for axes in _FLIPS]))
+    parts = maps.unflatten(0, (len(_FLIPS), -1)).unbind()
+    return torch.stack([m.flip(a) if a else m for m, a in zip(parts, _FLIPS, strict=True)]).mean(0)

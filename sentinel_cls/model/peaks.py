@@ -1,0 +1,116 @@
+"""A detector's maps over an image of any size, and the objects at their peaks. No torch."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from sentinel_cls.geo.grid import Window
+
+CELL = 2  # input pixels along one cell of the maps
+_TILE, _HALO = 448, 32  # input pixels: the part of a tile that is kept, and its context
+_LEAST_LOGIT = -4.0  # lower peaks are noise
+_INNER = 0.45  # of an object's width and height: a weaker peak this near is the same object
+
+# Reflectance (images, bands, height, width) -> (images, 4, rows, columns): the logit of an
+# object's middle, and the logarithms of its width, height and area in the image's pixels.
+Detect = Callable[[np.ndarray], np.ndarray]
+
+
+class Candidates(NamedTuple):
+    """Possible objects, in the pixels of their image."""
+
+    middles: np.ndarray  # (n, 2): column and row
+    sizes: np.ndarray  # (n, 2): width and height
+    areas: np.ndarray
+    logits: np.ndarray
+
+    @classmethod
+    def of(cls, table: np.ndarray) -> "Candidates":
+        return cls(table[:, :2], table[:, 2:4], table[:, 4], table[:, 5])
+
+    @property
+    def table(self) -> np.ndarray:
+        return np.column_stack(self)
+
+    def where(self, which: np.ndarray) -> "Candidates":
+        return self.of(self.table[which])
+
+    def scaled(self, factors: np.ndarray) -> "Candidates":
+        """For pixels that are `factors` (across, down) times as many."""
+        return Candidates(
+            self.middles * factors, self.sizes * factors, self.areas * factors.prod(), self.logits
+        )
+
+    def boxes(self) -> np.ndarray:
+        return shapely.box(*(self.middles - self.sizes / 2).T, *(self.middles + self.sizes / 2).T)
+
+
+class Tile(NamedTuple):
+    """`kept` lies within `read`. Both begin on a cell of every stage, so that tiles agree."""
+
+    read: Window
+    kept: Window
+
+
+def tiles(shape: tuple[int, int], zoom: float) -> list[Tile]:
+    # Fewer input pixels where each is many of the image's, which bounds memory.
+    side, halo = round(max(96, 32 * round(_TILE * min(zoom, 1) / 32)) / zoom), round(_HALO / zoom)
+
+    def clipped(top: int, left: int, bottom: int, right: int) -> Window:
+        top, left = max(top, 0), max(left, 0)
+        return Window(top, left, min(bottom, shape[0]) - top, min(right, shape[1]) - left)
+
+    return [
+        Tile(
+            clipped(y - halo, x - halo, y + side + halo, x + side + halo),
+            clipped(y, x, y + side, x + side),
+        )
+        for y in range(0, shape[0], side)
+        for x in range(0, shape[1], side)
+    ]
+
+
+def scan_tile(
+    detect: Detect, values: np.ndarray, tile: Tile, zoom: float, wanted: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The logits of the kept cells, NaN where there is no data or `wanted` is false; and the
+    table of their peaks. `values` and `wanted` cover `tile.read`."""
+    cell = round(CELL / zoom)
+    usable = ~np.isnan(values).all(0) & (True if wanted is None else wanted)
+    usable = usable[::cell, ::cell]
+    top, left = ((tile.kept[axis] - tile.read[axis]) // cell for axis in (0, 1))
+    kept = Window(top, left, *(math.ceil(side / cell) for side in tile.kept[2:])).slices
+    if not usable[kept].any():
+        return np.full(usable[kept].shape, np.nan, np.float32), np.empty((0, 6))
+    maps = detect(values[None])[0, :, : len(usable), : usable.shape[1]]
+    logits = _neighbourhood(maps[0], lambda a, b, c: (a + 2 * b + c) / 4)
+    highest = _neighbourhood(logits, lambda a, b, c: np.maximum(np.maximum(a, b), c))
+    rows, columns = np.nonzero(((logits == highest) & (logits > _LEAST_LOGIT) & usable)[kept])
+    middles = (np.stack([columns, rows], 1) + 0.5) * cell + tile.kept[1::-1]
+    peaks = maps[:, rows + top, columns + left]
+    table = np.column_stack([middles, *np.exp(peaks[1:].clip(0, 16)), logits[kept][rows, columns]])
+    return np.where(usable, logits, np.float32("nan"))[kept], table
+
+
+def _neighbourhood(values: np.ndarray, combine: Callable[..., np.ndarray]) -> np.ndarray:
+    """A separable 3 x 3 filter."""
+    padded = np.pad(values, 1, "edge")
+    down = combine(padded[:-2], padded[1:-1], padded[2:])
+    return combine(down[:, :-2], down[:, 1:-1], down[:, 2:])
+
+
+def one_for_each_object(tables: Iterable[np.ndarray]) -> Candidates:
+    """The peaks of all tiles, the best first, after non-maximum suppression."""
+    found = Candidates.of(np.concatenate([np.empty((0, 6)), *tables]))
+    found = found.where(np.argsort(-found.logits, kind="stable"))
+    tree = shapely.STRtree(shapely.points(found.middles))
+    first, second = tree.query(found.boxes())
+    gaps = (found.middles[second] - found.middles[first]) / found.sizes[first]
+    same = (first < second) & (np.hypot(*gaps.T) < _INNER)
+    kept = np.ones(len(found.logits), bool)
+    for better, worse in sorted(zip(first[same].tolist(), second[same].tolist(), strict=True)):
+        kept[worse] &= not kept[better]
+    return found.where(kept)

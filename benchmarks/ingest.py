@@ -24,9 +24,11 @@ def run(options: Namespace, scratch: Path) -> Table:
         "Peak MB",
     )
     table = Table("Ingest", header)
-    for chips in (2_700, 27_000):
+    for chips, compress in ((2_700, None), (27_000, None), (2_700, "deflate")):
         folder, workdir = scratch / "chips", scratch / "work"
-        repeat_chips(options.multispectral, folder, chips)
+        for file in repeat_chips(options.multispectral, folder, chips):
+            if compress:
+                _compress(file, compress)
         os.sync()  # so that neither side pays for writing the other's files
         plain = python("benchmarks.ingest", folder, scratch / "plain.npy")
         (scratch / "plain.npy").unlink()
@@ -38,17 +40,24 @@ def run(options: Namespace, scratch: Path) -> Table:
         speed_up, each = plain.seconds / first.seconds, 1000 * first.seconds / chips
         seconds = f"{plain.seconds:.1f}", f"{first.seconds:.1f}"
         table.add(
-            chips,
+            f"{chips}, {compress}" if compress else chips,
             *seconds,
             f"{speed_up:.1f}x",
             f"{each:.2f}",
             f"{again.seconds:.1f}",
             f"{first.megabytes:.0f}",
         )
-        table.metrics[f"{chips}/speed_up"] = speed_up
+        table.metrics[f"{chips}{compress or ''}/speed_up"] = speed_up
         shutil.rmtree(folder)
         shutil.rmtree(workdir)
     return table
+
+
+def _compress(file: Path, method: str) -> None:
+    with rasterio.open(file) as source:
+        profile, pixels = source.profile, source.read()
+    with rasterio.open(file, "w", **profile | {"compress": method}) as target:
+        target.write(pixels)
 
 
 def _plain_loop(folder: Path, out: Path) -> None:

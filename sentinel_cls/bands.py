@@ -108,7 +108,7 @@ def band_names(layers: tuple[str | None, ...]) -> tuple[str, ...]:
 
 def _by_wavelength(texts: Sequence[str]) -> tuple[str, ...]:
     """As ACOLITE and ENVI name layers. One wavelength that is not Sentinel-2's disproves all."""
-    bands = []
+    bands: list[str] = []
     for match in map(_WAVELENGTH.search, texts):
         nm = float(match[1] or match[2]) if match else 0
         near = [band for band, centre in _CENTRES.items() if abs(nm / centre - 1) < 0.008]

@@ -116,6 +116,7 @@ def _scaling(layer: "xarray.DataArray") -> tuple[float, float, float | None]:
 def save_scene(data: Any, path: Path, given: Sequence[str] | None) -> None:
     """As a GeoTIFF, so that it is read by the rules of any file. It is computed in strips."""
     import rasterio
+    from odc.geo.geobox import GeoBox
     from odc.geo.xr import ODCExtensionDa
 
     array = NamedArray(data, given)
@@ -125,12 +126,12 @@ def save_scene(data: Any, path: Path, given: Sequence[str] | None) -> None:
         {n: data[n] for n in ("spatial_ref", "crs") if n in getattr(data, "data_vars", ())}
     )
     box = ODCExtensionDa(first).geobox
-    if box is None or box.crs is None:
+    if not isinstance(box, GeoBox) or box.crs is None:
         raise ImageryError(
             "The xarray has no CRS, or no x and y coordinates, so its map would lie nowhere. Give "
             'it a CRS, as with array.rio.write_crs("EPSG:32632") or array.attrs["crs"].'
         )
-    transform, stated = box.affine, first.attrs.get("transform")
+    transform, stated = box.affine, first.attrs.get("transform", ())
     with suppress(TypeError, IndexError):  # stackstac's coordinates are corners, not centres
         if (stated[0], stated[4]) == (transform.a, transform.e):
             corner = transform * transform.translation(0.5, 0.5)

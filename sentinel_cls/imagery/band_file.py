@@ -18,6 +18,7 @@ from sentinel_cls.imagery.options import ReadOptions
 from sentinel_cls.imagery.products import Member
 from sentinel_cls.imagery.radiometry import Radiometry
 from sentinel_cls.imagery.rasters import WithMask, is_alpha, sample_with_data
+from sentinel_cls.imagery.sample import PixelSample
 from sentinel_cls.imagery.spectra import Spectrum
 
 _PER_BAND = Note("Each band has a file or variable of its own, named after it or by a STAC item")
@@ -71,19 +72,23 @@ class BandFile:
 
     def by_declared_scaling(
         self, xml: dict[str, Radiometry]
-    ) -> dict[Radiometry | None, dict[str, np.ndarray]]:
-        """Each band's sampled values, with NaN at nodata, under what the best metadata says."""
+    ) -> dict[Radiometry | None, PixelSample]:
+        """The bands' sampled values, under what the best metadata says."""
         header, member = self.raster.header, self.member
-        sample = dict(zip(self._bands, self._values(), strict=True))
+        values = self._values()
         by_name = radiometry.from_name(member.path)
         by_name = by_name or (radiometry.from_name(member.source) if member.source else None)
         if by_name and by_name.scale != radiometry.DN_SCALE and header.dtype.kind != "u":
             by_name = None  # Copernicus Browser scales only its integers
-        if sample and not (xml or member.asset or header.gains or header.biases):
-            return {_better(radiometry.from_tags(1, 0, header.tags), by_name): sample}
+        if self._bands and not (xml or member.asset or header.gains or header.biases):
+            return {
+                _better(radiometry.from_tags(1, 0, header.tags), by_name): PixelSample(
+                    self._bands, values
+                )
+            }
         by_item = member.asset.declared if member.asset else (None,)
-        groups: dict[Radiometry | None, dict[str, np.ndarray]] = {}
-        for band, values in sample.items():
+        groups: dict[Radiometry | None, list[int]] = {}
+        for place, band in enumerate(self._bands):
             layer = self.layers[band]
             gain, bias = header.gains.get(layer, 1.0), header.biases.get(layer, 0.0)
             declared = (
@@ -91,13 +96,17 @@ class BandFile:
                 or by_item[layer if len(by_item) == len(header.names) else 0]
                 or _better(radiometry.from_tags(gain, bias, header.tags), by_name)
             )
-            groups.setdefault(declared, {})[band] = values
-        return groups
+            groups.setdefault(declared, []).append(place)
+        return {
+            declared: PixelSample([self._bands[place] for place in places], values[places])
+            for declared, places in groups.items()
+        }
 
     def _values(self) -> np.ndarray:
         values = self._sample.astype(np.promote_types(self._sample.dtype, np.float32))
-        values[~self._valid] = np.nan
-        return values.reshape(len(values), -1)[[self.layers[band] for band in self._bands]]
+        if not self._valid.all():
+            values[~self._valid] = np.nan
+        return values.reshape(len(values), -1).take([self.layers[b] for b in self._bands], 0)
 
     def _scale_of_floats(self, options: ReadOptions) -> float:
         """1, unless a setting or a tag says that small floats are, for instance, per cent."""

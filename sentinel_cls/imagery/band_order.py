@@ -227,21 +227,20 @@ def _usual_orders(count: int) -> list[Order]:
         tuple(b for b in bands if b != out) for bands in (ten, L2A, ESA) for out in ("B8A", "B08")
     ]
     sets += [tuple(band for band in L2A if band != "B09"), ("B04",), ("B04", "B08")]
-    orders: list[Order] = [RGB, FALSE_COLOUR, (*L2A, SCL), (*ten, SCL), (*L2A, OTHER)]
+    orders: list[Order] = [RGB, *sets, FALSE_COLOUR, (*L2A, SCL), (*ten, SCL), (*L2A, OTHER)]
+    orders += [tuple(sorted(bands)) for bands in sets]  # B8A last
+    orders += [
+        tuple(sorted(bands, key=lambda b: b.replace("B0", "B"))) for bands in sets
+    ]  # as text
     for bands in sets:
         coarse = sorted(bands, key=lambda b: (b not in _TEN_METRE) + (b in ("B01", "B09", CIRRUS)))
-        orders += [
-            bands,
-            tuple(sorted(bands)),  # B8A last
-            tuple(sorted(bands, key=lambda band: band.replace("B0", "B"))),  # B1, B11, B12, B2 ...
-            tuple(coarse),  # by resolution
-            *([(*RGB, *coarse[3:])] if set(RGB) <= set(bands) else []),  # as GDAL has them
-        ]
+        orders.append(tuple(coarse))  # by resolution
+        orders += [(*RGB, *coarse[3:])] if set(RGB) <= set(bands) else []  # as GDAL has them
     return list(dict.fromkeys(order for order in orders if len(order) == count))
 
 
 def fitting_orders(spectra: Sequence[Spectrum]) -> list[Order]:
-    """The usual orders that nearly all of these files allow, the smoothest spectrum first."""
+    """The usual orders that nearly all of these files allow, the commonest first."""
     periods = [spectrum.period for spectrum in spectra]
     count = max(periods, key=periods.count) or spectra[0].count
     # Past 13 layers, the bands come first and a provider's masks follow.
@@ -250,7 +249,7 @@ def fitting_orders(spectra: Sequence[Spectrum]) -> list[Order]:
     roughness = {order: sum(s.roughness(order) for s in spectra) for order in fitting}
     least = min(roughness.values(), default=0)
     kept = [order for order in fitting if roughness[order] <= 1.3 * least + 300 * len(spectra)]
-    return sorted(kept, key=roughness.__getitem__)[:4] if count > 6 else fitting
+    return kept[:5] if count > 6 else fitting
 
 
 def _setting(order: Order) -> str:

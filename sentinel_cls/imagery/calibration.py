@@ -1,6 +1,5 @@
 """Weighs settings, metadata, pixels and the rest of the set, to one file's scale and offset."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -21,6 +20,7 @@ from sentinel_cls.imagery.radiometry import (
     XML,
     Radiometry,
 )
+from sentinel_cls.imagery.sample import PixelSample
 
 _PLAIN, _SHIFTED = (Radiometry(DN_SCALE, offset, VALUES) for offset in (0.0, BASELINE_OFFSET))
 _SEEMS_SHIFTED = Sign.LIKELY, Sign.PROVEN
@@ -31,7 +31,7 @@ class Evidence:
     """What is known of bands for which the same is declared."""
 
     declared: Radiometry | None
-    sample: Mapping[str, np.ndarray]  # each band's stored values, with NaN where there is no data
+    sample: PixelSample
     dtype: np.dtype
     is_reflectance: bool
     pixels: int
@@ -79,11 +79,10 @@ def _same_kind(name: str, dtype: np.dtype) -> bool:
 
 def _unwrapped(evidence: Evidence, scale: float | None) -> tuple[Evidence, list[Note]]:
     scale = scale or (evidence.declared.scale if evidence.declared else DN_SCALE)
-    if scale != DN_SCALE or not (np.concatenate([*evidence.sample.values()]) >= WRAPPED).any():
+    if scale != DN_SCALE or not np.count_nonzero(evidence.sample.values >= WRAPPED):
         return evidence, []
-    sample = {band: values.copy() for band, values in evidence.sample.items()}
-    for values in sample.values():
-        unwrap(values)
+    sample = evidence.sample._replace(values=evidence.sample.values.copy())
+    unwrap(sample.values)
     text = "Values just under 65535 are read as below zero: taking off 1000 wrapped them round"
     return replace(evidence, sample=sample), [Note(text, True)]
 
@@ -92,11 +91,11 @@ def _detect(evidence: Evidence, defaults: DatasetDefaults | None, absent: bool) 
     """`absent`: the set is known to hold no offset."""
     declared, sample = evidence.declared, evidence.sample
     if evidence.dtype == np.uint8:
-        return Calibration(*radiometry.of_eight_bits(declared, tuple(sample)))
+        return Calibration(*radiometry.of_eight_bits(declared, tuple(sample.bands)))
     if evidence.is_reflectance:  # whatever the product that it was made from says
         if declared and declared.evidence == TAGS and declared.scale < 1000:  # else it was copied
             return Calibration(declared)
-        numbers = {band: values * DN_SCALE for band, values in sample.items()}
+        numbers = PixelSample(sample.bands, sample.values * DN_SCALE)
         return Calibration(Radiometry(1.0, 0.0, VALUES), _doubt(numbers, DN_SCALE))
     if declared is None:
         return _from_values(evidence, bool(defaults and defaults.offset == BASELINE_OFFSET), absent)
@@ -125,7 +124,7 @@ def _from_values(evidence: Evidence, set_is_shifted: bool, absent: bool) -> Cali
         return Calibration(_PLAIN, [Note(text, True)], sign)
     if sign in _SEEMS_SHIFTED or set_is_shifted:
         return Calibration(_SHIFTED, [], sign)
-    if absent or all(np.isnan(values).all() for values in evidence.sample.values()):
+    if absent or np.isnan(evidence.sample.values).all():
         return Calibration(_PLAIN, [], sign)
     text = (
         "Hardly a pixel is darker than 0.07, and no metadata tells whether the +1000 offset is "
@@ -134,9 +133,7 @@ def _from_values(evidence: Evidence, set_is_shifted: bool, absent: bool) -> Cali
     return Calibration(_PLAIN, [Note(text, True)], sign)
 
 
-def _unless_removed(
-    declared: Radiometry, sample: Mapping[str, np.ndarray], removed_in_set: bool
-) -> Calibration:
+def _unless_removed(declared: Radiometry, sample: PixelSample, removed_in_set: bool) -> Calibration:
     """Providers and users take the offset out, and leave the name and the tags as they were."""
     dark = radiometry.goes_negative(sample, declared)
     if not dark and (not removed_in_set or offset_sign(sample) == Sign.PROVEN):
@@ -149,7 +146,7 @@ def _unless_removed(
     return Calibration(Radiometry(declared.scale, 0.0, REJECTED), [Note(text, True)])
 
 
-def _doubt(numbers: Mapping[str, np.ndarray], per_value: float) -> list[Note]:
+def _doubt(numbers: PixelSample, per_value: float) -> list[Note]:
     if offset_sign(numbers) not in _SEEMS_SHIFTED:
         return []
     offset = BASELINE_OFFSET / per_value

@@ -61,7 +61,8 @@ def choose(path: Path) -> list[tuple[str, str | None]]:
     if len(stacks) != 1:
         raise ImageryError(
             f"it is unclear which of its variables ({some(short.values())}) is the image. Name "
-            "each band's variable after it, such as B04, or save the one stack alone."
+            "each band's variable after it, such as B04, or save the one stack alone. If it is no "
+            "imagery, pass it over with data.exclude."
         )
     return [(f"{prefix}:{stacks[0]}", None)]
 

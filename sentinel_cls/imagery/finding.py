@@ -28,7 +28,10 @@ _UNREAD = (".npz", ".pt", ".mat", ".hdf", ".webp", ".bmp", ".gif", ".ecw", ".sid
 ANY_BAND = "{band}"
 RESOLUTION = re.compile(r"[_-]?(?<![0-9a-z])r?([126]0)m(?![a-z])", re.IGNORECASE)
 _MAJA_KIND = re.compile(r"(?<=_)[FS]RE_")  # each band comes with and without slope correction
-_PREVIEW = r"previews?|thumb(?:nail)?s?|quicklooks?|qkl|ql|ovv|pvi|tci|visual|true.?colou?r|rgb\w*"
+_PREVIEW = (
+    r"previews?|thumb(?:nail)?s?|quicklooks?|qkl|ql|ovv|pvi"
+    r"|tci|visual|true.?colou?r|rgb(?:\w{3}[bt])?"
+)
 # The other layers of ESA, HLS, MAJA and FORCE products, and what people make from the bands.
 _NO_BAND = (
     r"msk|(?:f|data|cloud)?masks?|qa\d*|qai|scl|aot|aod|wvp|cld|snw|sza|saa|vza|vaa|vzn|atb|clm"
@@ -80,7 +83,8 @@ def holds_image(folder: str | Path, name: str) -> bool:
         return True
     path = Path(folder, name)
     if name.lower().endswith(".zip"):
-        return _holds_band_files(path)
+        names = _names_in(path)
+        return names is None or any(map(_pattern, names))  # damage is said when the image is read
     if name.lower().endswith(_NEVER_IMAGES) or not path.is_file():
         return False
     if path.suffix.lower() in ENVI_SUFFIXES and envi_header(path):
@@ -90,12 +94,10 @@ def holds_image(folder: str | Path, name: str) -> bool:
     return False
 
 
-def _holds_band_files(path: Path) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return any(_pattern(PurePosixPath(name).name) for name in archive.namelist())
-    except (zipfile.BadZipFile, OSError):
-        return True  # said in full when the image is read
+def _names_in(path: Path) -> list[str] | None:
+    with suppress(zipfile.BadZipFile, OSError), zipfile.ZipFile(path) as archive:
+        return [PurePosixPath(name).name for name in archive.namelist()]
+    return None
 
 
 def by_pattern(names: Iterable[str]) -> dict[str, list[str]]:
@@ -121,9 +123,11 @@ def _images_among(folder: Path, names: list[str], whole: bool, left_out: PassedO
     if any((folder / part).is_dir() for part in ("GRANULE", "R10m", "R20m", "R60m")):
         return [folder]
     items = [name for name in names if name.endswith(".json")]
-    for name in (name for name in names if name.lower().endswith(_UNREAD)):
-        why = f"{Path(name).suffix} files, which are not read"
-        left_out.setdefault(why, []).append(str(folder / name))
+    for path in (folder / name for name in names if name.lower().endswith((*_UNREAD, ".zip"))):
+        if path.suffix.lower() != ".zip":
+            left_out.setdefault(f"{path.suffix} files, which are not read", []).append(str(path))
+        elif any(map(is_image_name, _names_in(path) or ())) and not holds_image(folder, path.name):
+            left_out.setdefault("zips of images, to be unpacked first", []).append(str(path))
     names = [name for name in names if holds_image(folder, name)]
     products = {
         p: files for p, files in by_pattern(names).items() if _are_band_files(folder, files)

@@ -32,13 +32,13 @@ def walk(
     top, linked = root.resolve(), set[Path]()
 
     def excluded(path: str) -> str | None:
-        inside = path[len(str(root)) :].replace(os.sep, "/")
+        inside = "/" + os.path.relpath(path, root).replace(os.sep, "/")
         return next((why for why, glob in globs.items() if glob.search(inside)), None)
 
     def against_folder(path: Path) -> str | None:
         if _SYSTEM_FOLDER.fullmatch(path.name):
             return "hidden or system folders"
-        return excluded(str(path))
+        return excluded(str(path)) if globs else None
 
     def against_link(path: Path) -> str | None:
         target = path.resolve()

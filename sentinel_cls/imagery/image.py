@@ -51,8 +51,8 @@ def read(
     *,
     scale: float | None = None,
     offset: float | None = None,
-    nodata: Sequence[float] | float | None = None,
     window: tuple[int, int, int, int] | None = None,
+    nodata: Sequence[float] | float | None = None,
 ) -> Image:
     """Read an image as reflectance.
 

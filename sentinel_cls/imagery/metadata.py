@@ -45,7 +45,7 @@ def parse_product_xml(text: bytes) -> dict[str, Radiometry]:
         raise ImageryError(f"its product XML is damaged ({error}). Download it again.") from error
 
 
-def product_xml_near(folder: Path) -> dict[str, Radiometry]:
+def product_xml_near(folder: Path | str) -> dict[str, Radiometry]:
     """From the XML in `folder`, or in the .SAFE product that holds it."""
     for place in _xml_places(str(folder)):
         if os.access(place, os.F_OK):  # asked for every chip, and far faster than `exists`
@@ -174,11 +174,21 @@ def declared_scaling(fields: dict[str, Any], properties: dict[str, Any]) -> Radi
 def stac_assets_beside(file: Path) -> dict[Path, Asset]:
     """The assets of the STAC items in a file's folder that may describe it."""
     folder = os.path.dirname(file)  # noqa: PTH120  once for each chip, and Path is slow
-    names = _json_names(folder, os.stat(folder).st_mtime_ns)  # noqa: PTH116
+    changed = os.stat(folder).st_mtime_ns  # noqa: PTH116
+    if not (names := _json_names(folder, changed)):
+        return {}
     if len(names) > MAX_SHARED_ITEMS:
         names = names & {f"{file.stem}.json"}
-    items = [stac_assets(Path(folder, name)) for name in sorted(names)]
-    return {asset.path: asset for assets in items for asset in assets or []}
+    files = [Path(folder, name) for name in sorted(names)]
+    return _by_path(tuple((file, file.stat().st_ctime_ns) for file in files), changed)
+
+
+@lru_cache(maxsize=16)
+def _by_path(files: tuple[tuple[Path, int], ...], folder_changed: int) -> dict[Path, Asset]:
+    """Cached, as one saved search may describe thousands of chips."""
+    return {
+        a.path: a for file, changed in files for a in _assets(file, changed, folder_changed) or []
+    }
 
 
 @lru_cache(maxsize=256)

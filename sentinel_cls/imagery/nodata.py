@@ -1,11 +1,11 @@
 """Which stored values are no measurement. Decided once for a file, whatever part of it is read."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from sentinel_cls.imagery.notes import Note
+from sentinel_cls.imagery.sample import PixelSample
 
 SATURATED = 65535
 WRAPPED = 65536 - 1000  # where nodata lands when the offset is taken off unsigned integers
@@ -65,12 +65,12 @@ def unwrap(values: np.ndarray) -> None:
     values[values > WRAPPED] -= 65536
 
 
-def suspect_fill(sample: Mapping[str, np.ndarray]) -> list[Note]:
+def suspect_fill(sample: PixelSample) -> list[Note]:
     """Ground is never the same number in every band, pixel after pixel."""
-    bands = list(sample.values())
+    bands = sample.values
     if len(bands) < 3 or np.count_nonzero(bands[0] == bands[-1]) < 4:
         return []
-    flat = bands[0][(np.array(bands) == bands[0]).all(axis=0)]
+    flat = bands[0][(bands == bands[0]).all(axis=0)]
     if not 4 <= flat.size < np.count_nonzero(bands[0] == bands[0]) or np.ptp(flat):
         return []
     text = f"Pixels of {flat[0]:g} in every band look like fill: set data.nodata={flat[0]:g}"

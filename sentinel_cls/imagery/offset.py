@@ -1,11 +1,11 @@
 """What the values alone say of the +1000 that products hold since processing baseline 04.00."""
 
-from collections.abc import Mapping
 from enum import Enum, auto
 
 import numpy as np
 
 from sentinel_cls.bands import CIRRUS
+from sentinel_cls.imagery.sample import PixelSample
 
 _FLOOR = 950  # dark water dips a little under 1000 with the offset in; without it, far under
 _WIDE = 10**6  # pixels: so much ground has a shadow or clear water somewhere, even under haze
@@ -21,9 +21,9 @@ class Sign(Enum):
     PROVEN = auto()  # cirrus just above 1000, or all the dark ground of a wide scene
 
 
-def offset_sign(numbers: Mapping[str, np.ndarray], pixels: int = 0) -> Sign:
-    """`numbers` are each band's sampled digital numbers, NaN at nodata, of so many `pixels`."""
-    values = np.array(list(numbers.values()))
+def offset_sign(numbers: PixelSample, pixels: int = 0) -> Sign:
+    """`numbers` are digital numbers, sampled from so many `pixels`."""
+    values = numbers.values
     low, known = values < _FLOOR, values == values
     if np.count_nonzero(low) > 0.01 * np.count_nonzero(known) and (values <= 700).any():
         return Sign.ABSENT
@@ -31,8 +31,8 @@ def offset_sign(numbers: Mapping[str, np.ndarray], pixels: int = 0) -> Sign:
     if not valid.all():
         return Sign.UNCLEAR
     dips = (under > 0.05 * valid).any()
-    if CIRRUS in numbers:
-        dark = np.count_nonzero(numbers[CIRRUS] < 1300) > 0.25 * valid.max()
+    if CIRRUS in numbers.bands:
+        dark = np.count_nonzero(numbers.band(CIRRUS) < 1300) > 0.25 * valid.max()
         return Sign.PROVEN if dark and not dips else Sign.UNCLEAR
     if not _has_dark_ground(numbers, int(valid.max())):
         return Sign.UNCLEAR
@@ -41,14 +41,15 @@ def offset_sign(numbers: Mapping[str, np.ndarray], pixels: int = 0) -> Sign:
     return Sign.PROVEN if pixels >= _WIDE and not under.any() else Sign.LIKELY
 
 
-def _has_dark_ground(numbers: Mapping[str, np.ndarray], valid: int) -> bool:
+def _has_dark_ground(numbers: PixelSample, valid: int) -> bool:
     """Whether leaves or water look as they would over a floor of 1000."""
-    if not {"B02", "B03", "B04", "B08"} <= numbers.keys():
+    if not {"B02", "B03", "B04", "B08"} <= set(numbers.bands):
         return False
-    blue, green, red, nir = (numbers[band] for band in ("B02", "B03", "B04", "B08"))
+    blue, green, red, nir = (numbers.band(band) for band in ("B02", "B03", "B04", "B08"))
     # Most haze brightens blue the most, and so hides the green peak.
     leaves = (nir - red > 1500) & (red < 1800) & (blue < 1650) & (green > blue + 50)
-    water = (np.minimum(nir, numbers.get("B11", nir)) < 1200) & (green > nir + 100) & (red < green)
+    swir = numbers.band("B11") if "B11" in numbers.bands else nir
+    water = (np.minimum(nir, swir) < 1200) & (green > nir + 100) & (red < green)
     if max(leaves.sum(), water.sum()) <= 0.1 * valid:
         return False
     # Noise has such pixels too; real ground is smooth enough for its bands to rise together.

@@ -1,5 +1,6 @@
 """Which files make up one image: a stack, a file per band, a SAFE product, a zip or a STAC item."""
 
+import os
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,14 +11,11 @@ from sentinel_cls.bands import OTHER, band_names, spectral
 from sentinel_cls.errors import ImageryError, some
 from sentinel_cls.imagery import containers, metadata, vrt
 from sentinel_cls.imagery.decoders import ENVI_SUFFIXES
-from sentinel_cls.imagery.finding import (  # noqa: F401
+from sentinel_cls.imagery.finding import (
     ANY_BAND,
-    IMAGE_SUFFIXES,
     PICTURE_SUFFIXES,
     RESOLUTION,
-    SIDECARS,
     by_pattern,
-    find_images,
     holds_image,
     is_image_name,
 )
@@ -48,13 +46,14 @@ class Product:
 def locate(path: Path) -> Product:
     path = path.absolute()
     if path.is_file():
-        if path.suffix.lower() == ".zip":
+        suffix = path.suffix.lower()
+        if suffix == ".zip":
             return _zipped(path)
         if path.name in (*metadata.PRODUCT_XMLS, "manifest.safe"):
             return locate(path.parent)
-        if path.suffix.lower() == ".json":
+        if suffix == ".json":
             return _stac_item(path)
-        return _one_file(path)
+        return _one_file(path, suffix)
     if ANY_BAND in path.name:
         names = _patterns_in(path.parent, path.parent.stat().st_mtime_ns).get(path.name, [])
         return _band_files(path.parent, [path.parent / name for name in names])
@@ -63,15 +62,16 @@ def locate(path: Path) -> Product:
     return _band_files(path, [Path(folder, name) for folder, names in walk(path) for name in names])
 
 
-def _one_file(path: Path) -> Product:
-    suffix, asset = path.suffix.lower(), metadata.stac_assets_beside(path).get(path)
+def _one_file(path: Path, suffix: str) -> Product:
+    assets = metadata.stac_assets_beside(path)
+    asset = assets.get(path) if assets else None
     if suffix in containers.SUFFIXES:
         return Product(
             [Member(place, path, band, asset) for place, band in containers.choose(path)]
         )
     if suffix == ".hdr":
         named = (path.with_suffix(other) for other in ENVI_SUFFIXES)
-        return _one_file(next(filter(Path.is_file, named), path.with_suffix(".img")))
+        return locate(next(filter(Path.is_file, named), path.with_suffix(".img")))
     if suffix == ".vrt" and (layers := vrt.first_sources(path)) and all(layers):
         # Unchanged pixels are still described by the product that they are in, if it is one.
         files = vrt.linked_files(path)
@@ -84,7 +84,8 @@ def _one_file(path: Path) -> Product:
         asset = metadata.stac_assets_beside(first).get(first)
         asset = asset and replace(asset, names=(), declared=asset.declared[:1])
         return Product([Member(str(path), path, None, asset, first)], xmls[0])
-    return Product([Member(str(path), path, None, asset)], metadata.product_xml_near(path.parent))
+    folder = os.path.dirname(path)  # noqa: PTH120  once for each chip, and Path is slow
+    return Product([Member(str(path), path, None, asset)], metadata.product_xml_near(folder))
 
 
 def _band_files(folder: Path, files: list[Path]) -> Product:

@@ -10,6 +10,7 @@ import numpy as np
 from sentinel_cls.bands import RGB
 from sentinel_cls.imagery.nodata import SATURATED, WRAPPED, unwrap
 from sentinel_cls.imagery.notes import Note
+from sentinel_cls.imagery.sample import PixelSample
 
 DN_SCALE = 10_000.0
 BASELINE_OFFSET = -1000.0  # in products of processing baseline 04.00 and later
@@ -128,20 +129,20 @@ def to_reflectance(raw: np.ndarray, scaling: Sequence[Radiometry], valid: np.nda
     return values
 
 
-def goes_negative(sample: Mapping[str, np.ndarray], scaling: Radiometry) -> bool:
+def goes_negative(sample: PixelSample, scaling: Radiometry) -> bool:
     """Whether more values end below zero than atmospheric correction explains."""
-    values = np.array(list(sample.values()))
+    values = sample.values
     below = values < -0.03 * scaling.scale - scaling.offset
     return bool(below.any() and (below.sum(axis=1) > 0.05 * (values == values).sum(axis=1)).any())
 
 
-def too_bright(sample: Mapping[str, np.ndarray], scaling: Radiometry) -> Note | None:
+def too_bright(sample: PixelSample, scaling: Radiometry) -> Note | None:
     """Snow and cloud reach 1, but are about as bright in blue, and much darker in SWIR."""
-    values = (np.array(list(sample.values())) + scaling.offset) / scaling.scale
+    values = (sample.values + scaling.offset) / scaling.scale
     if not np.fmax.reduce(values, axis=None) > 1:
         return None
     means = np.nansum(values, axis=1) / np.maximum((values == values).sum(axis=1), 1)
-    level = dict(zip(sample, means.tolist(), strict=True))
+    level = dict(zip(sample.bands, means.tolist(), strict=True))
     visible = min((level[band] for band in RGB if band in level), default=means.max())
     if means.mean() > 1.3:
         text = "Reflectance is above 1.3 on average: check data.scale"
@@ -154,8 +155,8 @@ def too_bright(sample: Mapping[str, np.ndarray], scaling: Radiometry) -> Note | 
     return Note(text, True)
 
 
-def implausible(sample: Mapping[str, np.ndarray], scaling: Radiometry) -> list[Note]:
-    values = np.concatenate(list(sample.values()))
+def implausible(sample: PixelSample, scaling: Radiometry) -> list[Note]:
+    values = sample.values.ravel()
     lowest, highest = (
         (extreme.reduce(values) + scaling.offset) / scaling.scale for extreme in (np.fmin, np.fmax)
     )

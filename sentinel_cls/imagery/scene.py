@@ -20,6 +20,7 @@ from sentinel_cls.imagery.options import DatasetDefaults, ReadOptions
 from sentinel_cls.imagery.products import locate
 from sentinel_cls.imagery.radiometry import Radiometry
 from sentinel_cls.imagery.rasters import Placement
+from sentinel_cls.imagery.sample import PixelSample
 from sentinel_cls.imagery.spectra import Spectrum
 
 MAX_READ_BYTES = 8 * 2**30
@@ -132,25 +133,28 @@ class Scene:
         return source.spread(radiometry.to_reflectance(raw, scaling, valid))
 
     def _finest_grid(self) -> Grid:
+        if len(self._opened) == 1:
+            return self._opened[0].raster.header.grid
         grids = [file.raster.header.grid for file in self._opened if spectral(file.layers)]
         if len({(grid.crs, not grid.transform) for grid in grids}) > 1:
             raise ImageryError("its band files differ in CRS. Reproject them to one.")
-        return min(grids, key=_pixel_area) if len(grids) > 1 else grids[0]
+        return min(grids, key=_pixel_area)
 
     def _calibrate(self, xml: dict[str, Radiometry], options: ReadOptions) -> None:
         """Settle scale and offset, together for the bands for which the same is declared."""
-        groups: dict[tuple[Radiometry | None, np.dtype, bool], dict[str, np.ndarray]] = {}
+        groups: dict[tuple[Radiometry | None, np.dtype, bool], list[PixelSample]] = {}
         for file in self._opened:
             kind = file.raster.header.dtype, file.is_reflectance
             for declared, sample in file.by_declared_scaling(xml).items():
-                groups.setdefault((declared, *kind), {}).update(sample)
+                groups.setdefault((declared, *kind), []).append(sample)
         self.scaling: dict[str, Radiometry] = {}
         layout, area = self._opened[0].layout, self.grid.height * self.grid.width
-        for (declared, dtype, is_reflectance), sample in groups.items():
-            evidence = Evidence(declared, _same_length(sample), dtype, is_reflectance, area)
+        for (declared, dtype, is_reflectance), parts in groups.items():
+            sample = PixelSample.joined(parts)
+            evidence = Evidence(declared, sample, dtype, is_reflectance, area)
             result = calibrate(evidence, options)
             scaling, self.offset_sign = result.scaling, result.sign
-            self.scaling |= dict.fromkeys(sample, scaling)
+            self.scaling |= dict.fromkeys(sample.bands, scaling)
             self.notes += [Note(f"Reflectance = {scaling}, from {scaling.evidence}"), *result.notes]
             self.defaults = DatasetDefaults(
                 None if layout.named else layout.order,
@@ -165,19 +169,6 @@ class Scene:
 @lru_cache
 def _type_name(dtype: np.dtype) -> str:
     return dtype.name  # slow, for something that is asked of every chip
-
-
-def _same_length(sample: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Band files of different sizes give samples of different lengths; pixels are compared."""
-    shortest = min(map(len, sample.values()))
-    if shortest == max(map(len, sample.values())):
-        return sample
-    return {
-        band: values[np.arange(shortest) * len(values) // shortest]
-        if len(values) > shortest
-        else values
-        for band, values in sample.items()
-    }
 
 
 def _pixel_area(grid: Grid) -> float:

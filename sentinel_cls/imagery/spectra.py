@@ -28,18 +28,23 @@ class Spectrum:
     def __init__(self, sample: np.ndarray, valid: np.ndarray) -> None:
         self.dtype, self.count = sample.dtype, len(sample)
         self._values = sample.reshape(self.count, -1).astype(np.float32)  # sorts faster too
-        self._valid = valid.reshape(self.count, -1) & (self._values > 0)
+        self._valid = valid.reshape(self.count, -1)
+        self._valid = self._valid if self.dtype == np.uint16 else self._valid & (self._values > 0)
         if self._valid.all():
-            medians = np.sort(self._values, axis=1)[:, self._values.shape[1] // 2]
-            means = self._values.sum(axis=1) / self._values.shape[1]
+            medians = np.sort(self._values)[:, self._values.shape[1] // 2]
         else:
             ranked, found = np.sort(np.where(self._valid, self._values, np.inf)), self._valid.sum(1)
             medians = np.nan_to_num(ranked[np.arange(self.count), found // 2], posinf=0)
-            means = np.sum(self._values, axis=1, where=self._valid) / np.maximum(found, 1)
-        unit = 10_000 if self.dtype.kind == "f" and np.sort(medians)[self.count // 2] < 10 else 1
-        # In digital numbers, and 0 where unknown. A mix of grounds keeps the ratios of its means.
-        self.medians: list[float] = (medians * unit).tolist()
-        self.means: list[float] = (means * (40 if self.dtype == np.uint8 else unit)).tolist()
+        is_reflectance = self.dtype.kind == "f" and np.sort(medians)[self.count // 2] < 10
+        self._unit = 10_000 if is_reflectance else 1
+        self.medians = [median * self._unit for median in medians.tolist()]
+
+    @cached_property
+    def means(self) -> list[float]:
+        """Like `medians` in digital numbers, and 0 where unknown. Mixed ground keeps the ratios."""
+        total = np.where(self._valid, self._values, 0).sum(axis=1)
+        unit = 40 if self.dtype == np.uint8 else self._unit
+        return (total * unit / np.maximum(self._valid.sum(axis=1), 1)).tolist()
 
     def levels(self, may_hold_offset: bool = True) -> list[float]:
         shifted = may_hold_offset and min(self.medians) >= 1000

@@ -117,6 +117,7 @@ def _is_plain(tags: Tags) -> bool:
         not tags[_MORE_PAGES]
         and tags.get(_PHOTOMETRIC) in ((1,), (2,))
         and set(tags.get(_BITS, ())) in ({8}, {16}, {32}, {64})
+        and tags.get(_COMPRESSION) not in ((6,), (7,))  # libtiff turns JPEG into RGBA
         and max(tags.get(_NUMBER_KIND, (1,))) <= 3  # not complex
         and not any(tags.get(_EXTRA, ()))
     )

@@ -92,7 +92,7 @@ def run_inspect(config: Config) -> Inspection:
     _save_examples(picture, samples, options)
     classes = Counter(sample.class_name for sample in samples if labelled.samples)
     notes = list(dict.fromkeys(labelled.notes))
-    masks = set(files_in(Inputs(data, None).label_files)) if data.labels and classes else set()
+    masks = set(files_in(Inputs(data, None).label_files)) if classes else set()
     count = sum(image not in masks for image in images)
     return Inspection(
         count, first, notes, dict(classes.most_common()), labelled.positive, left_out, picture

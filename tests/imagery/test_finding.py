@@ -1,5 +1,7 @@
 """What in a folder is imagery."""
 
+import zipfile
+
 import pytest
 
 from sentinel_cls import read
@@ -53,6 +55,14 @@ def test_exclude(tmp_path, glob):
         False,
         True,
     ]
+
+
+def test_only_a_zip_of_band_files_is_an_image(tmp_path):
+    for name, member in (("chips", "1.tif"), ("labels", "a.shp"), ("product", "x/B04.jp2")):
+        with zipfile.ZipFile(tmp_path / f"{name}.zip", "w") as archive:
+            archive.writestr(member, "")
+    images, passed_over = found(tmp_path, "")
+    assert images == "product.zip" and [*passed_over.values()] == [[str(tmp_path / "chips.zip")]]
 
 
 def test_excluded_band_files_stay_out_of_the_image(tmp_path):

@@ -3,6 +3,7 @@
 import json
 import shutil
 import struct
+from contextlib import closing
 
 import cv2
 import numpy as np
@@ -15,6 +16,7 @@ from hypothesis import strategies as st
 from sentinel_cls import read
 from sentinel_cls.bands import ESA, EUROSAT, L2A
 from sentinel_cls.errors import ImageryError
+from sentinel_cls.imagery.decoders import open_raster
 from sentinel_cls.imagery.finding import find_images
 from tests import make
 from tests.make import FOUR, geotiff, numbers
@@ -177,6 +179,27 @@ def test_images_are_told_apart_in_a_folder(tmp_path):
     names = ["flat/one_{band}.tif", "flat/two_{band}.tif", "grid/B2.tif", "grid/B3.tif", "own"]
     assert found == [tmp_path / name for name in names]
     assert read(found[0]).bands == ("B02", "B03")
+
+
+@pytest.mark.parametrize("interleave", ["pixel", "band"])
+@pytest.mark.parametrize(
+    ("dtype", "profile"),
+    [
+        ("int16", {"compress": "lzw", "predictor": 2, "endianness": "big"}),
+        ("float32", {"compress": "zstd", "predictor": 3}),
+        ("float32", {"compress": "deflate", "predictor": 3, "endianness": "big"}),
+        ("float64", {"compress": "lerc", "tiled": True, "blockxsize": 16, "blockysize": 16}),
+        ("uint16", {"blockysize": 3, "bigtiff": "yes", "endianness": "big"}),
+        ("uint16", {"nbits": 12}),
+        ("uint8", {"compress": "jpeg"}),
+        ("uint8", {"compress": "lzma"}),
+    ],
+)
+def test_gdal_and_the_fast_path_agree_on_pixels(tmp_path, dtype, profile, interleave):
+    array = numbers(FOUR[:3], (20, 35)).astype(dtype)
+    path = geotiff(tmp_path / "a.tif", array, interleave=interleave, **profile)
+    with closing(open_raster(str(path))) as raster, rasterio.open(path) as file:
+        np.testing.assert_array_equal(raster.read(range(3), raster.header.grid.whole), file.read())
 
 
 def test_gdal_and_the_fast_path_agree_on_pixel_is_point(tmp_path):

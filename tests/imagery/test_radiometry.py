@@ -125,6 +125,13 @@ def test_resizing_keeps_the_mean_and_leaves_nodata_out(height, width, size):
     np.testing.assert_allclose(resized[~np.isnan(resized)], 0.3, rtol=1e-4)
 
 
+def test_enlarging_takes_each_row_from_the_pixels_that_it_covers():
+    """OpenCV's area filter does not, at sizes such as these."""
+    chip = np.random.default_rng(0).random((1, 68, 68), np.float32)
+    exact = chip.repeat(24, 1).repeat(24, 2).reshape(1, 96, 17, 96, 17).mean((2, 4))
+    np.testing.assert_allclose(pixels.resize(chip, 96, 96), exact, atol=1e-4)
+
+
 def test_water_that_dips_under_the_offset_draws_a_warning(tmp_path):
     water = np.array([1300, 1250, 1050, 900], "uint16")[:, None, None].repeat(8, 1).repeat(8, 2)
     assert any(

@@ -1,7 +1,6 @@
 """Which band each layer of a stack holds: from its names, the user, its set or its pixels."""
 
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,13 +13,13 @@ from sentinel_cls.bands import (
     L2A,
     OTHER,
     RGB,
-    SCL,
     band_names,
     repeated,
     spectral,
 )
-from sentinel_cls.errors import ImageryError, counted, some
+from sentinel_cls.errors import ImageryError, some
 from sentinel_cls.imagery.notes import Note
+from sentinel_cls.imagery.offers import OrderError, as_setting, fitting_orders, offered
 from sentinel_cls.imagery.options import ReadOptions
 from sentinel_cls.imagery.pixels import FALSE_COLOUR
 from sentinel_cls.imagery.spectra import Order, Spectrum
@@ -28,7 +27,6 @@ from sentinel_cls.imagery.spectra import Order, Spectrum
 Names = tuple[str | None, ...]
 
 _KNOWN = {ESA: "ESA order", EUROSAT: "EuroSAT order (B8A last)", L2A: "L2A order", RGB: "RGB"}
-_TEN_METRE = ("B02", "B03", "B04", "B08")
 ALL_ALIKE = Note("All layers are about as bright: if they are not L2A's, set data.bands", True)
 
 
@@ -40,24 +38,6 @@ class Layout(NamedTuple):
     named: bool = False  # by the file itself
 
 
-class OrderError(ImageryError):
-    """The order of unnamed layers is unknown. `contradicted`: the usual one was ruled out."""
-
-    def __init__(self, why: str, spectra: Sequence[Spectrum], contradicted: bool) -> None:
-        self.why, self.spectrum, self.contradicted = why, spectra[0], contradicted
-        count = self.spectrum.count
-        offers = fitting_orders(spectra)
-        super().__init__(
-            f"it has {counted(count, 'layer')} and no usable names, and {why}. Give their order "
-            f'in data.bands ("{OTHER}" skips a layer; layers after the last name are ignored). '
-            + (f"These fit the pixels:{_offered(offers)}" if offers else "No usual order fits.")
-            + ("\n  If it is no imagery, pass it over with data.exclude." if count < 3 else "")
-        )
-
-    def __reduce__(self) -> tuple[type[ImageryError], tuple[str]]:
-        return ImageryError, (str(self),)
-
-
 @lru_cache(maxsize=256)
 def named_order(names: Names) -> Order | None:
     """The bands that a file's own layer names give, or None where they prove nothing."""
@@ -67,6 +47,7 @@ def named_order(names: Names) -> Order | None:
     return None if _numbers_run_on(names) and not _in_esa_spelling(names) else order
 
 
+@lru_cache(maxsize=256)
 def _numbers_run_on(names: Names) -> bool:
     """b1, b2, b3 ... may be mere positions."""
     matches = [re.fullmatch(r"(?:.*[_ ])?b(\d+)", name or "", re.IGNORECASE) for name in names]
@@ -89,7 +70,7 @@ def choose_order(
     order = named_order(names) if any(names) else None
     if order and repeated(order):
         return _one_date(order, given, usual)
-    if order and not (order == ESA[:count] and count < 9 and spectrum.unnatural(order)):
+    if order and not (_numbers_run_on(names) and spectrum.unnatural(order)):
         return _as_named(names, order, given)
     # Bright ground also lies above 1000. In a set without the offset, that is what it is.
     may_hold_offset = not defaults or bool(defaults.offset)
@@ -97,7 +78,7 @@ def choose_order(
         return _as_given(given, spectrum, may_hold_offset)
     if picture and count == 3 and usual in (None, RGB):
         standard = re.fullmatch(r"false.?colou?r|cir|nrg", picture, re.IGNORECASE)
-        offer = f", most likely:{_offered([FALSE_COLOUR])}" if standard else "."
+        offer = f", most likely:{offered([FALSE_COLOUR])}" if standard else "."
         raise ImageryError(
             f"its name says {picture}: false colour, not red, green and blue. Download the raw "
             f"bands, or name the three layers in data.bands{offer}"
@@ -128,7 +109,7 @@ def _one_date(named: Order, given: Order | None, usual: Order | None) -> Layout:
     """Where a file names a band more than once, data.bands chooses the layers."""
     order = given + (OTHER,) * (len(named) - len(given)) if given else usual or ()
     if len(order) == len(named) and all(b in (OTHER, n) for b, n in zip(order, named, strict=True)):
-        return Layout(order, [Note(f"One of several dates is read: {_setting(order)}")])
+        return Layout(order, [Note(f"One of several dates is read: {as_setting(order)}")])
     dates = [
         tuple(
             band if named[:place].count(band) == date else OTHER for place, band in enumerate(named)
@@ -138,7 +119,7 @@ def _one_date(named: Order, given: Order | None, usual: Order | None) -> Layout:
     raise ImageryError(
         f"it names {some(repeated(named), 13)} more than once, as a stack of several dates does"
         f"{', and data.bands does not agree with its names' if given else ''}. Choose one date "
-        f'with data.bands, where "{OTHER}" skips a layer:{_offered(dates[:3])}'
+        f'with data.bands, where "{OTHER}" skips a layer:{offered(dates[:3])}'
     )
 
 
@@ -168,9 +149,8 @@ def _as_usual(usual: Order, spectrum: Spectrum, may_hold_offset: bool) -> Layout
         return Layout(usual, [_assumed(usual)])
     if len(spectral(usual)) >= 10 and fitting_orders([spectrum]):
         return None
-    return Layout(
-        usual, [_assumed(usual), Note(f"Read like the rest of its set, but {doubt}", True)]
-    )
+    warning = Note(f"Read like the rest of its set, but {doubt}", True)
+    return Layout(usual, [_assumed(usual), warning])
 
 
 def _alone(names: Names, spectrum: Spectrum) -> Layout:
@@ -216,45 +196,3 @@ def _assumed(order: Order) -> Note:
     if order == RGB:
         return Note("3 unnamed bands: assumed red, green, blue")
     return Note(f"{len(order)} unnamed bands: assumed {_KNOWN.get(order, ' '.join(order))}")
-
-
-@lru_cache
-def _usual_orders(count: int) -> list[Order]:
-    """The bands that people export, in each of the orders that their tools give."""
-    ten, six = tuple(b for b in L2A if b not in ("B01", "B09")), (*_TEN_METRE, "B11", "B12")
-    sets = [RGB[::-1], _TEN_METRE, (*_TEN_METRE, "B11"), six, ten, L2A, ESA]
-    sets += [
-        tuple(b for b in bands if b != out) for bands in (ten, L2A, ESA) for out in ("B8A", "B08")
-    ]
-    sets += [tuple(band for band in L2A if band != "B09"), ("B04",), ("B04", "B08")]
-    orders: list[Order] = [RGB, *sets, FALSE_COLOUR, (*L2A, SCL), (*ten, SCL), (*L2A, OTHER)]
-    orders += [tuple(sorted(bands)) for bands in sets]  # B8A last
-    orders += [
-        tuple(sorted(bands, key=lambda b: b.replace("B0", "B"))) for bands in sets
-    ]  # as text
-    for bands in sets:
-        coarse = sorted(bands, key=lambda b: (b not in _TEN_METRE) + (b in ("B01", "B09", CIRRUS)))
-        orders.append(tuple(coarse))  # by resolution
-        orders += [(*RGB, *coarse[3:])] if set(RGB) <= set(bands) else []  # as GDAL has them
-    return list(dict.fromkeys(order for order in orders if len(order) == count))
-
-
-def fitting_orders(spectra: Sequence[Spectrum]) -> list[Order]:
-    """The usual orders that nearly all of these files allow, the commonest first."""
-    periods = [spectrum.period for spectrum in spectra]
-    count = max(periods, key=periods.count) or spectra[0].count
-    # Past 13 layers, the bands come first and a provider's masks follow.
-    orders = _usual_orders(count) or ([L2A, ESA] if count > 13 else [ESA[1 : count + 1]])
-    fitting = [o for o in orders if sum(s.allows(o) for s in spectra) >= 0.9 * len(spectra)]
-    roughness = {order: sum(s.roughness(order) for s in spectra) for order in fitting}
-    least = min(roughness.values(), default=0)
-    kept = [order for order in fitting if roughness[order] <= 1.3 * least + 300 * len(spectra)]
-    return kept[:5] if count > 6 else fitting
-
-
-def _setting(order: Order) -> str:
-    return "data.bands=" + ",".join(order).rstrip(f",{OTHER}")
-
-
-def _offered(orders: Sequence[Order]) -> str:
-    return "".join(f"\n    {_setting(order)}" for order in orders)

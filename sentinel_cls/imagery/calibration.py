@@ -43,7 +43,7 @@ class Calibration:
 
     scaling: Radiometry
     notes: list[Note] = field(default_factory=list)
-    sign: Sign | None = None  # set where no metadata states the offset
+    sign: Sign | None = None  # set where the values have a say in the offset
     overruled: str | None = None  # the evidence that a setting overruled
 
 
@@ -102,7 +102,9 @@ def _detect(evidence: Evidence, defaults: DatasetDefaults | None, absent: bool) 
     if declared.evidence in (XML, FETCHED) or declared.scale == SATURATED:
         return Calibration(declared)
     if declared.offset < 0:
-        return _unless_removed(declared, sample, bool(defaults and defaults.offset_rejected))
+        return _unless_removed(
+            declared, sample, bool(defaults and defaults.offset_rejected), absent
+        )
     if declared.offset or declared.scale != DN_SCALE:
         return Calibration(declared)
     if declared.offset_stated:
@@ -133,17 +135,21 @@ def _from_values(evidence: Evidence, set_is_shifted: bool, absent: bool) -> Cali
     return Calibration(_PLAIN, [Note(text, True)], sign)
 
 
-def _unless_removed(declared: Radiometry, sample: PixelSample, removed_in_set: bool) -> Calibration:
+def _unless_removed(
+    declared: Radiometry, sample: PixelSample, removed_in_set: bool, absent: bool
+) -> Calibration:
     """Providers and users take the offset out, and leave the name and the tags as they were."""
     dark = radiometry.goes_negative(sample, declared)
-    if not dark and (not removed_in_set or offset_sign(sample) == Sign.PROVEN):
-        return Calibration(declared)
+    sign = Sign.ABSENT if dark else offset_sign(sample)
+    differs = sign == Sign.PROVEN or (sign == Sign.LIKELY and not absent)
+    if not dark and (differs or not removed_in_set):
+        return Calibration(declared, [], sign)
     text = (
         f"{declared.evidence} gives an offset of {declared.offset:g}, but "
         f"{'the pixels' if dark else 'others of its set'} are too dark to hold it: taken as "
         "already removed. Set data.offset to overrule"
     )
-    return Calibration(Radiometry(declared.scale, 0.0, REJECTED), [Note(text, True)])
+    return Calibration(Radiometry(declared.scale, 0.0, REJECTED), [Note(text, True)], sign)
 
 
 def _doubt(numbers: PixelSample, per_value: float) -> list[Note]:

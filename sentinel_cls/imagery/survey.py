@@ -14,12 +14,13 @@ from typing import NamedTuple
 from sentinel_cls.bands import L2A, spectral
 from sentinel_cls.errors import ImageryError, counted, some
 from sentinel_cls.geo.grid import Grid
-from sentinel_cls.imagery.band_order import ALL_ALIKE, OrderError, fitting_orders
+from sentinel_cls.imagery.band_order import ALL_ALIKE
 from sentinel_cls.imagery.dates import Dates
 from sentinel_cls.imagery.notes import Note
+from sentinel_cls.imagery.offers import OrderError, fitting_orders
 from sentinel_cls.imagery.offset import Sign
 from sentinel_cls.imagery.options import DatasetDefaults, ReadOptions
-from sentinel_cls.imagery.radiometry import BASELINE_OFFSET, DN_SCALE
+from sentinel_cls.imagery.radiometry import BASELINE_OFFSET, DN_SCALE, NAME, REJECTED, STAC, TAGS
 from sentinel_cls.imagery.scene import Scene
 from sentinel_cls.imagery.spectra import Order, Spectrum
 
@@ -36,6 +37,7 @@ class Seen(NamedTuple):
     dates: Dates | None
     reading: DatasetDefaults
     sign: Sign | None
+    declares_offset: bool
     stack: tuple[Order, Spectrum] | None
 
 
@@ -55,8 +57,10 @@ def survey(paths: Sequence[Path], options: ReadOptions) -> Survey:
     def look(path: Path) -> None:
         try:
             with Scene(path, options) as s:
-                seen = Seen(path, s.bands, s.grid, s.dates, s.defaults, s.offset_sign, s.stack)
-                result.seen.append(seen)
+                declares = s.scaling[s.bands[0]].evidence in (STAC, TAGS, NAME, REJECTED)
+                declares &= bool(s.defaults.offset or s.defaults.offset_rejected)
+                facts = s.bands, s.grid, s.dates, s.defaults, s.offset_sign, declares, s.stack
+                result.seen.append(Seen(path, *facts))
         except ImageryError as error:  # said in full when the file is read
             if isinstance(error.__cause__, OrderError):
                 refused[path] = error.__cause__
@@ -90,10 +94,10 @@ def _require_one_order(seen: list[Seen], refused: dict[Path, OrderError]) -> Non
         return  # odd files, which are named one by one
     against = sum(error.contradicted for error in errors.values())
     assumed = {s.reading.order for s in seen}
-    if passed and against < len(spectra) / 2:
-        other_fits = set(fitting_orders(spectra)) - assumed
-        if against < max(2, len(spectra) / 10) or not other_fits:
-            return
+    # A third of the files are enough, and so is a tenth if one other order explains them all.
+    other_fits = set(fitting_orders(spectra)) - assumed
+    if passed and against < max(2, len(spectra) / (10 if other_fits else 3)):
+        return
     why = Counter(error.why for error in errors.values()).most_common(1)[0][0]
     raise ImageryError(
         f"The band order of the set is unknown, going by {len(errors)} of {len(spectra)} files, "
@@ -102,12 +106,14 @@ def _require_one_order(seen: list[Seen], refused: dict[Path, OrderError]) -> Non
 
 
 def _decide(seen: list[Seen], options: ReadOptions) -> tuple[DatasetDefaults, list[Note]]:
+    # If a tenth of the files go negative under a declared offset, the values decide for all.
+    voters = [one for one in seen if one.reading.offset_rejected]
+    rejected = 10 * len(voters) >= len(seen)
+    seen = [s._replace(sign=None) if s.declares_offset and not rejected else s for s in seen]
     signs = Counter(one.sign for one in seen)
     shifted = signs[Sign.LIKELY] + signs[Sign.PROVEN]
     absent = bool(signs[Sign.ABSENT]) and not _has_two_exports(seen, signs)
-    # If a tenth of the files go negative under a declared offset, it is removed in all.
-    voters = [one for one in seen if one.reading.offset_rejected]
-    if 10 * len(voters) < len(seen):
+    if not rejected:
         unsure = Sign.UNCLEAR, Sign.DIPPING, *([Sign.LIKELY] if absent else [])
         voters = [one for one in seen if one.sign not in unsure] or seen
     readings = Counter(replace(one.reading, order=None) for one in voters)

@@ -68,6 +68,14 @@ def test_files_of_another_export_keep_their_own_offset(tmp_path, bands, recent, 
     assert "two exports" in warnings(survey(paths, ReadOptions()).notes)
 
 
+@pytest.mark.parametrize(("lifted", "offset"), [(1, 0), (10, -1000)])
+def test_a_declared_offset_that_most_files_have_lost(tmp_path, lifted, offset):
+    """One file that still seems to hold it is hazy. Half the files are another export."""
+    arrays = [ground(FOUR, seed=n) + 1000 * (n < lifted) for n in range(20)]
+    paths = write(tmp_path, arrays, FOUR, "S2A_MSIL2A_20230101T100000_N0509_{}.tif".format)
+    assert offsets(paths, decided(paths)) == [offset] * lifted + [0] * (20 - lifted)
+
+
 def test_a_wide_scene_proves_its_offset_to_a_model_that_had_none(tmp_path):
     options = decided(write(tmp_path, [ground(FOUR, seed=n) for n in range(4)], FOUR))
     scene = geotiff(tmp_path / "scene.tif", np.tile(ground(FOUR), (1, 63, 63)) + 1000, FOUR)

@@ -1,0 +1,67 @@
+"""Refusing unnamed layers, with the values of data.bands that their pixels allow."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from sentinel_cls.bands import CIRRUS, ESA, L2A, OTHER, RGB, SCL
+from sentinel_cls.errors import ImageryError, counted
+from sentinel_cls.imagery.pixels import FALSE_COLOUR
+from sentinel_cls.imagery.spectra import Order, Spectrum
+
+_TEN_METRE = ("B02", "B03", "B04", "B08")
+
+
+class OrderError(ImageryError):
+    """The order of unnamed layers is unknown. `contradicted`: the usual one was ruled out."""
+
+    def __init__(self, why: str, spectra: Sequence[Spectrum], contradicted: bool) -> None:
+        self.why, self.spectrum, self.contradicted = why, spectra[0], contradicted
+        count = self.spectrum.count
+        offers = [order for order in fitting_orders(spectra) if not contradicted or order != L2A]
+        super().__init__(
+            f"it has {counted(count, 'layer')} and no usable names, and {why}. Give their order "
+            f'in data.bands ("{OTHER}" skips a layer; layers after the last name are ignored). '
+            + (f"These fit the pixels:{offered(offers)}" if offers else "No usual order fits.")
+            + ("\n  If it is no imagery, pass it over with data.exclude." if count < 3 else "")
+        )
+
+
+@lru_cache
+def _usual_orders(count: int) -> list[Order]:
+    """The bands that people export, in each of the orders that their tools give."""
+    ten, six = tuple(b for b in L2A if b not in ("B01", "B09")), (*_TEN_METRE, "B11", "B12")
+    sets = [RGB[::-1], _TEN_METRE, (*_TEN_METRE, "B11"), six, ten, L2A, ESA]
+    sets += [
+        tuple(b for b in bands if b != out) for bands in (ten, L2A, ESA) for out in ("B8A", "B08")
+    ]
+    sets += [tuple(band for band in L2A if band != "B09"), ("B04",), ("B04", "B08")]
+    orders: list[Order] = [RGB, *sets, FALSE_COLOUR, (*L2A, SCL), (*ten, SCL), (*L2A, OTHER)]
+    orders += [tuple(sorted(bands)) for bands in sets]  # B8A last
+    # B1, B11, B12, B2 ..., as file names without leading zeros sort.
+    orders += [tuple(sorted(bands, key=lambda b: b.replace("B0", "B"))) for bands in sets]
+    for bands in sets:
+        coarse = sorted(bands, key=lambda b: (b not in _TEN_METRE) + (b in ("B01", "B09", CIRRUS)))
+        orders.append(tuple(coarse))  # by resolution
+        orders += [(*RGB, *coarse[3:])] if set(RGB) <= set(bands) else []  # as GDAL has them
+    return list(dict.fromkeys(order for order in orders if len(order) == count))
+
+
+def fitting_orders(spectra: Sequence[Spectrum]) -> list[Order]:
+    """The usual orders that nearly all of these files allow, the commonest first."""
+    periods = [spectrum.period for spectrum in spectra]
+    count = max(periods, key=periods.count) or spectra[0].count
+    # Past 13 layers, the bands come first and a provider's masks follow.
+    orders = _usual_orders(count) or ([L2A, ESA] if count > 13 else [ESA[1 : count + 1]])
+    fitting = [o for o in orders if sum(s.allows(o) for s in spectra) >= 0.9 * len(spectra)]
+    roughness = {order: sum(s.roughness(order) for s in spectra) for order in fitting}
+    least = min(roughness.values(), default=0)
+    kept = [order for order in fitting if roughness[order] <= 1.3 * least + 300 * len(spectra)]
+    return kept[:5] if count > 6 else fitting
+
+
+def as_setting(order: Order) -> str:
+    return "data.bands=" + ",".join(order).rstrip(f",{OTHER}")
+
+
+def offered(orders: Sequence[Order]) -> str:
+    return "".join(f"\n    {as_setting(order)}" for order in orders)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import lru_cache
 
 from sentinel_cls.errors import LabelError, did_you_mean, some
@@ -13,13 +14,15 @@ _YES = {"1", "yes", "y", "true", "t", "positive", "positives", "pos", "present"}
 _NO = {"0", "no", "n", "false", "f", "negative", "negatives", "neg", "absent"}
 _REST = {"other", "others", "background", "none", "rest"}
 _BLANK = {"", "nan", "na", "n/a", "#n/a", "null", "<na>", "?", "-"}
+_BLANK |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}  # a spreadsheet's errors
+_NEGATION = re.compile(r"^(not|non|no|without)[ _-]?")
 UNLABELLED = "unlabelled"
 
 
 @lru_cache(maxsize=4096)
 def class_key(name: str) -> str:
-    """Equal for spellings of one class: case, spacing, accents' encoding, 1 and 1.0."""
-    key = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """Equal for spellings of one class: case, spacing, accents' encoding, a full stop, 1 and 1.0."""
+    key = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
     return re.sub(r"^(-?\d+)([.,]0*)?(e\+0+)?$", r"\1", key)
 
 
@@ -78,28 +81,26 @@ class Classes:
     """Turns the cells of label files into 1 and 0."""
 
     positive: tuple[str, ...]  # for people
+    notes: list[Note]
     _cells: list[set[str]]  # the positive ones of each label file
 
     def label(self, cell: str, file: int = 0) -> int:
         return int(cell in self._cells[file])
 
-    @property
-    def notes(self) -> list[Note]:
-        alone = {class_key(name) for name in self.positive} | _YES | _NO
-        mixed = sorted({c for cells in self._cells for c in cells if class_key(c) not in alone})
-        return [Note(f"Also positive: {some(map(repr, mixed), 5)}")] if mixed else []
-
 
 def resolve_classes(files: Sequence[Collection[str]], positive: Sequence[str] | None) -> Classes:
     """Which cells are positive, given the distinct cells of each label file. Never guesses."""
     parts = [classes_in(cells) for cells in files]
-    names = sorted({name for file in parts for those in file.values() for name in those})
-    spelling = {class_key(n): n for n in sorted(set(names).union(*files), reverse=True)}
+    single = {name for file in parts for those in file.values() for name in those}
+    spelling = {class_key(name): name for name in sorted(single.union(*files), reverse=True)}
+    names = sorted({spelling[class_key(name)] for name in single})
     keys = [{class_key(cell) for cell in cells} for cells in files]
     if positive:
         wanted = _wanted(positive, spelling, names)
         # A second file may say yes and no where the first says "mine" and "forest".
-        plain = set() if wanted & (_YES | _NO) else _YES
+        # But beside a class 2, 1 is a class of its own.
+        codes = {key for found in keys if found & wanted for key in found if len(key) == 1}
+        plain = set() if wanted & (_YES | _NO) else _YES - codes
         chosen = [wanted | (plain if found <= _YES | _NO | wanted else set()) for found in keys]
     else:
         evident = [_evident(found) for found in keys]
@@ -117,7 +118,22 @@ def resolve_classes(files: Sequence[Collection[str]], positive: Sequence[str] | 
         {cell for cell, those in file.items() if yes.intersection(map(class_key, [cell, *those]))}
         for file, yes in zip(parts, chosen, strict=True)
     ]
-    return Classes(tuple(sorted(spelling[key] for key in wanted)), cells)
+    positive = tuple(sorted(spelling[key] for key in wanted))
+    mixed = sorted({c for those in cells for c in those if class_key(c) not in wanted | _YES})
+    notes = [Note(f"Also positive: {some(map(repr, mixed), 5)}")] if mixed else []
+    if alike := [name for name in names if _resembles(class_key(name), wanted - _YES - _NO)]:
+        text = f"Negative, though it looks like {some(positive)}: {some(map(repr, alike), 5)}"
+        notes.append(
+            Note(f"{text}. If that is a slip, correct it or add it to data.positive", True)
+        )
+    return Classes(positive, notes, cells)
+
+
+def _resembles(key: str, wanted: set[str]) -> bool:
+    if key in wanted or re.search(r"(?<![a-z])(no[nt]?|without|un)", key):
+        return False
+    words = [name for name in wanted if len(name) > 3 and not re.search(r"\d", name)]
+    return any(name in key for name in words) or bool(get_close_matches(key, words, 1, 0.8))
 
 
 def _wanted(positive: Sequence[str], spelling: dict[str, str], names: list[str]) -> set[str]:
@@ -141,5 +157,5 @@ def _evident(keys: set[str]) -> set[str] | None:
     left = keys - _NO
     if left <= _YES:
         return left
-    left -= _REST | {key for key in left if re.sub(r"^(not|non|no)[ _-]?", "", key) in left - {key}}
+    left -= _REST | {key for key in left if _NEGATION.sub("", key) in left - {key}}
     return left if len(left) == 1 and not (min(left).isdecimal() and len(keys) > 1) else None

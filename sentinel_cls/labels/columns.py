@@ -18,7 +18,10 @@ from sentinel_cls.labels.dates import date_columns
 from sentinel_cls.labels.samples import split_word
 from sentinel_cls.labels.table_text import Columns
 
-LABEL_COLUMNS = ("label", "labels", "class", "class name", "classname", "target", "answer", "y")
+LABEL_COLUMNS = (
+    *("label", "labels", "class", "class name", "classname", "target", "answer", "y"),
+    *("landcover", "land cover", "class id", "class code"),
+)
 _TICKS = {"x", "\u2713", "\u2714"}
 
 
@@ -63,7 +66,7 @@ def class_cells(
         candidates = [name for name in candidates if name not in known]
         usual = find_column(candidates, LABEL_COLUMNS)
     if not (usual and holds(columns[usual], keys)):
-        if ticked := _class_columns(columns, candidates, data):
+        if ticked := _class_columns(columns, candidates, data, title):
             return some(map(repr, ticked)), _ticked_classes(columns, ticked)
         # Any column may hold a 1, so only a word tells.
         words = {key for key in keys if not (usual and key.isdecimal()) and not is_yes_or_no(key)}
@@ -93,7 +96,9 @@ def _given(names: list[str], data: DataConfig, title: str) -> str:
     )
 
 
-def _class_columns(columns: Columns, candidates: Sequence[str], data: DataConfig) -> dict[str, str]:
+def _class_columns(
+    columns: Columns, candidates: Sequence[str], data: DataConfig, title: str
+) -> dict[str, str]:
     """Where each class has a column of yes and no: the positive class of each of theirs."""
 
     def find(name: str) -> str | None:
@@ -104,9 +109,14 @@ def _class_columns(columns: Columns, candidates: Sequence[str], data: DataConfig
         )
         alike = (c for c in candidates if pattern.fullmatch(column_key(c)))
         column = find_column(candidates, [key]) or next(alike, None)
-        cells = {cell for cell in set(columns[column]) if not is_blank(cell)} if column else None
-        ticks = cells and all(is_yes_or_no(cell) or cell.lower() in _TICKS for cell in cells)
-        return column if ticks else None
+        cells = {cell for cell in set(columns[column]) if not is_blank(cell)} if column else set()
+        odd = {cell for cell in cells if not is_yes_or_no(cell) and cell.lower() not in _TICKS}
+        if column and odd and len(odd) < len(cells) and not holds(columns[column], {key}):
+            raise LabelError(
+                f"{title}: the column {column!r} should say 1 or 0, and also has "
+                f"{some(map(repr, sorted(odd)), 3)}. Correct those, or set data.label_column."
+            )
+        return column if cells and not odd else None
 
     names = list(data.positive or ())
     if len(names) == 1 and not find(names[0]):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from unicodedata import normalize
 
 import numpy as np
 import shapely
@@ -22,13 +23,13 @@ _AXES = [
         ("x|east(ing)?", "y|north(ing)?"),
     )
 ]
-_WKT = r"(SRID=\d+;)?(MULTI|GEOMETRY)?(POINT|POLYGON|LINESTRING|COLLECTION) ?(ZM?|M)? ?\("
+_WKT = r"(SRID=\d+;)?(MULTI|GEOMETRY)?(POINT|POLYGON|LINESTRING|COLLECTION)\s?(ZM?|M)?\s?\("
 _GEOMETRY = re.compile(rf'{_WKT}|\{{.*"(coordinates|geometries)"', re.IGNORECASE | re.DOTALL)
 _GEOMETRY_COLUMNS = ("wkt", "geometry", "geom", "the geom", ".geo", "wkb", "wkb geometry")
 _CRS_COLUMNS = ("epsg", "crs", "srid", "epsg code")
 _NUMBER = r"(\d+(?:\.\d*)?)"
 _MINUTES = rf"(?:{_NUMBER}(?:['\u2032\u2019 :] ?(?:{_NUMBER}\W*)?)?)?"
-_ANGLE = re.compile(rf"([-+NSEW])? ?{_NUMBER}(?:[°º :] ?{_MINUTES})? ?([NSEW])?")
+_ANGLE = re.compile(rf"([-+NSEW])? ?{_NUMBER}(?:[° :] ?{_MINUTES})? ?([NSEW])?")
 _THOUSANDS = re.compile(r"-?\d{1,3}([ ,.'])\d{3}(?:(?:\1\d{3})+|(?!\1)(?=[.,]))([.,]\d+)?")
 _TITLE_ROWS = 30
 
@@ -117,14 +118,14 @@ def _take_shapes(columns: Columns, title: str) -> tuple[np.ndarray, bool]:
 def _shape(cell: str) -> shapely.Geometry | None:
     if cell.startswith("{"):
         return shapely.from_geojson(cell, on_invalid="ignore")
-    srid, _, text = cell.rpartition(";")
+    srid, _, text = normalize("NFKC", cell).rpartition(";")
     shape = shapely.from_wkt(text, on_invalid="fix")
     return shapely.set_srid(shape, int(srid[5:])) if srid[5:].isdecimal() else shape
 
 
 def _number(cell: str) -> float:
     """Also with a decimal comma, or in degrees, minutes and seconds. NaN if it is none."""
-    text = cell.upper().replace("\u2212", "-").replace("\xa0", " ").removeprefix("'")
+    text = normalize("NFKC", cell.replace("º", "°")).upper().replace("\u2212", "-").lstrip("'")
     if grouped := _THOUSANDS.fullmatch(text):
         text = text.replace(grouped[1], "")
     text = text.replace(",", ".")

@@ -37,7 +37,8 @@ def labelled_features(
         dates, parts = label_dates(layer.columns, places), _parts(layer)
         for row, (where, name) in enumerate(zip(places, names, strict=True)):
             if classes.is_blank(name):
-                labelled.skips.append(Skip(where, "its label is empty", False))
+                if parts[row]:  # or else it is no feature at all, such as a row of units
+                    labelled.skips.append(Skip(where, "its label is empty", False))
             elif not parts[row]:
                 labelled.skips.append(Skip(where, _why_no_shape(layer.geometries[row]), True))
             else:

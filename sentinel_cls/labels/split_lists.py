@@ -22,8 +22,10 @@ def split_by_lists(labelled: Labelled, lists: list[Path], images: list[Path]) ->
     """Each list names the images of the split that it is called after."""
     files, splits = ImageIndex(images), dict[Path, set[str]]()
     for path in lists:
-        unknown = []
-        for number, names in enumerate(_lines(path)):
+        unknown, lines = [], _lines(path)
+        if not lines:
+            labelled.note(f"{path.name} is empty, so it gives no split", warning=True)
+        for number, names in enumerate(lines):
             found = next(filter(None, map(files.find, names)), [])
             if len(found) == 1:
                 splits.setdefault(found[0], set()).add(split_in_name(path.stem))

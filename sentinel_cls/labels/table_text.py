@@ -58,7 +58,9 @@ def by_column(header: Row | None, body: list[Row]) -> Columns:
 
 def _tidy(rows: Iterable[Row]) -> list[Row]:
     trimmed = (Row(line, [cell.strip(_INVISIBLE) for cell in cells]) for line, cells in rows)
-    kept = [row for row in trimmed if any(row.cells)]
+    kept = [row for row in trimmed if any(row.cells) and not row.cells[0].startswith("```")]
+    if kept and re.fullmatch(r"(grand )?totals?:?|sum", kept[-1].cells[0], re.IGNORECASE):
+        kept.pop()
     width = max((len(row.cells) for row in kept), default=0)
     for row in kept:
         row.cells.extend([""] * (width - len(row.cells)))

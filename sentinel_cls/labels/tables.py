@@ -35,7 +35,7 @@ def names_chips(sheet: Sheet, files: ImageIndex) -> bool:
     rows = sheet.rows[:1000]
     return any(
         sum(bool(files.find(c)) or c.lower().endswith(IMAGE_SUFFIXES) for c in set(cells))
-        >= max(len(rows) / 2, min(2, len(rows) - 1))
+        >= max(len(rows) / 2, 3 if cells[-1].isdecimal() else 1)
         for cells in zip(*(row.cells for row in rows), strict=True)
     )
 

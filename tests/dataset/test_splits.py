@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import shapely
@@ -8,6 +10,7 @@ from rasterio.warp import transform
 from sentinel_cls.config.sections import SplitConfig
 from sentinel_cls.dataset.splits import Chips, fold_splits, make_split
 from sentinel_cls.errors import LabelError
+from sentinel_cls.geo.overlap import overlapping, overlaps_any
 from tests import make
 
 SQUARE = np.array([(0, 1), (1, 1), (1, 0), (0, 0)]) * 0.005
@@ -138,3 +141,74 @@ def test_a_few_blank_cells_do_not_become_the_validation_set():
     assert (splits == "val").sum() > 20 and set(np.flatnonzero(splits == "test")) == {
         *range(160, 200)
     }
+
+
+def of_scenes(count, side=6, places=None, **columns):
+    """Scenes of side x side chips, each with a few positives, a degree apart."""
+    grid = np.mgrid[:side, :side].reshape(2, -1).T * 0.005
+    corners = np.vstack([grid + np.array([place, 45]) for place in places or range(count)])
+    chips = table(np.arange(len(corners)) % 7 == 0, corners, **columns)
+    return replace(chips, scenes=np.repeat(np.arange(count), side**2), complete=True, objects=True)
+
+
+def test_completely_labelled_scenes_are_held_out_whole():
+    chips = of_scenes(10)
+    split = make_split(chips, SplitConfig())
+    by_scene = split.splits.reshape(10, -1)
+    assert split.by == "by scene" and (by_scene == by_scene[:, :1]).all()
+    assert 6 <= list(by_scene[:, 0]).count("train") <= 7
+    assert "block" in make_split(replace(chips, complete=False), SplitConfig()).by
+
+
+def test_a_few_scenes_are_split_in_large_blocks_unless_asked():
+    chips = of_scenes(3, side=20)
+    blocks = make_split(chips, SplitConfig())
+    assert blocks.block_km > make_split(replace(chips, objects=False), SplitConfig()).block_km
+    by_scene = make_split(chips, SplitConfig(by="scene")).splits.reshape(3, -1)
+    assert sorted(map(set, by_scene), key=min) == [{"test"}, {"train"}, {"val"}]
+
+
+def test_dates_of_one_place_and_scenes_of_one_group_stay_together():
+    groups = np.repeat(["", "", "bay", "bay", "", ""], 36)
+    chips = of_scenes(6, places=[0, 0.002, 1, 2, 3, 4], groups=groups)
+    for seed in range(4):
+        splits = make_split(chips, SplitConfig(by="scene", seed=seed)).splits.reshape(6, -1)
+        assert len(set(splits[:2].ravel())) == len(set(splits[2:4].ravel())) == 1
+        assert "excluded" not in splits
+
+
+def test_splitting_by_scene_says_what_it_lacks():
+    with pytest.raises(LabelError, match="`group` column"):
+        make_split(table(np.arange(30) % 2), SplitConfig(by="scene"))
+    with pytest.raises(LabelError, match="a scene for each split"):
+        make_split(of_scenes(2), SplitConfig(by="scene"))
+
+
+@pytest.mark.parametrize("given_split", [[""] * 60, ["train"] * 50 + ["test"] * 10])
+def test_no_test_set(given_split):
+    splits = make_split(table(np.arange(60) % 2, given=given_split), SplitConfig(test=0)).splits
+    assert set(splits) == {"train", "val"} and 8 <= (splits == "val").sum() <= 10
+
+
+def test_crowded_chips_leave_most_for_training_and_never_straddle():
+    corners = np.random.default_rng(0).uniform(0, 0.08, (5000, 2)) + np.array([9, 45])
+    chips = table(np.arange(5000) % 3 == 0, corners)
+    splits = make_split(chips, SplitConfig()).splits
+    assert (splits == "train").mean() > 0.4
+    some = replace(chips, footprints=chips.footprints[::5])
+    assert not straddling(some, splits[::5]).any()
+
+
+@given(seed=st.integers(0, 1000), longitude=st.sampled_from([9, 179.99]))
+def test_overlap_of_turned_and_unlike_footprints(seed, longitude):
+    rng = np.random.default_rng(seed)
+    turns = rng.choice([0.5, 1, 3], (40, 1)) * np.exp(1j * rng.choice([0, 0.05, 1], (40, 1)))
+    corners = SQUARE @ [1, 1j] * turns + rng.uniform(0, 0.03, (40, 1, 2)) @ [1, 1j]
+    footprints = np.stack([corners.real + longitude, corners.imag], axis=-1)
+    a, b = shapely.polygons(footprints[:20])[:, None], shapely.polygons(footprints[20:])
+    smaller = np.minimum(shapely.area(a), shapely.area(b))
+    right = shapely.area(shapely.intersection(a, b)) > 0.01 * smaller
+    footprints[footprints[:, 0, 0] > 180, :, 0] -= 360
+    first, second = footprints[:20], footprints[20:]
+    assert {*zip(*overlapping(first, second), strict=True)} == {*map(tuple, np.argwhere(right))}
+    assert (overlaps_any(first, second) == right.any(axis=1)).all()

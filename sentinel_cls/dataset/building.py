@@ -116,7 +116,7 @@ class Builder:
             if isinstance(result, Skip):
                 failed[path] = result
             else:
-                chips[row].found = _compact(result)
+                chips[row].found = result
         self.labelled.skips += failed.values()
         self.decoded = len(jobs)
 
@@ -257,11 +257,6 @@ def _is_whole(cache: Cache) -> bool:
         return bool(cache.verified())
     except SentinelError:
         return False
-
-
-def _compact(chip: DecodedChip) -> DecodedChip:
-    """Its corners as one array: a list of pairs takes three times the memory."""
-    return chip._replace(corners=np.array(chip.corners)) if chip.corners else chip
 
 
 def _recall(cache: Cache, index: int) -> DecodedChip:

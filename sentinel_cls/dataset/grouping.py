@@ -14,6 +14,7 @@ from sentinel_cls.geo.overlap import overlapping
 
 _KM_PER_DEGREE = 111.195
 _ENOUGH_SCENES = 5  # with positives: three to train on, and one for each of the other splits
+_MANY = 100  # groups, which balance by their sheer number
 _SAME_PLACE = 0.25  # scenes that share more of their ground are dates of one place, not neighbours
 
 
@@ -72,12 +73,23 @@ def _by_scene(chips: Chips) -> Grouping:
     names = np.array([f"scene {path}" for path in numbers], object)
     grouped = chips.groups != ""
     group = np.array([numbers.setdefault((g,), len(numbers)) for g in chips.groups[grouped]], int)
-    a, b = overlapping(*[_outlines(chips.footprints, scene)] * 2, share=_SAME_PLACE)
+    outlines = _outlines(chips.footprints, scene)
+    a, b = overlapping(outlines, outlines, _SAME_PLACE)
     a, b = np.append(a, scene[grouped]), np.append(b, group)
     links = sparse.csr_array((np.ones(len(a)), (a, b)), shape=(len(numbers),) * 2)
     place = connected_components(links, directed=False)[1][: len(names)]
     _, first, place, _ = np.unique_all(place)
-    return Grouping(names[first[place]][scene], "by scene", few=True)
+    names = _with_neighbours(names[first], outlines[first])
+    return Grouping(names[place][scene], "by scene", few=len(set(names)) < _MANY)
+
+
+def _with_neighbours(names: np.ndarray, outlines: np.ndarray) -> np.ndarray:
+    """Many small scenes, such as one around each label, are kept together in blocks."""
+    if len(names) < _MANY or np.isnan(outlines).any():
+        return names
+    scene_km = np.median(np.ptp(outlines[..., 1], axis=1)) * _KM_PER_DEGREE
+    joined = (_block_names(outlines, across * scene_km) for across in (16, 8, 4, 2))
+    return next((blocks for blocks in joined if len(set(blocks)) >= _MANY / 2), names)
 
 
 def _outlines(footprints: np.ndarray, scene: np.ndarray) -> np.ndarray:
@@ -128,7 +140,7 @@ def in_blocks(
         names[placed] = _block_names(footprints[placed], km)
         method = f"by spatial block of {km:g} km"
     names = np.where(chips.groups != "", chips.groups, names)[anchors]
-    return Grouping(names, method, km, few and len(set(names)) < 200)
+    return Grouping(names, method, km, few and len(set(names)) < _MANY)
 
 
 def _block_names(footprints: np.ndarray, km: float) -> np.ndarray:

@@ -40,7 +40,8 @@ def overlaps_any(first: np.ndarray, second: np.ndarray, share: float = _MIN_OVER
 
 
 def _placed(footprints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    rows = np.flatnonzero(~np.isnan(footprints[:, 0, 0]))
+    rows = np.flatnonzero(np.isfinite(footprints).all(axis=(1, 2)))
+    rows = rows[np.linalg.det(footprints[rows][:, [1, 3]] - footprints[rows, :1]) != 0]
     placed = footprints[rows]
     placed[placed[:, 0, 0] < _SEAM, :, 0] += 360
     return rows, placed

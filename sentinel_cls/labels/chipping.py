@@ -97,7 +97,7 @@ class Chipper:
     def _on_grid(self) -> Chips:
         (height, width), pieces = self.chip, self.pieces
         rows, columns = self.extent[0] // height, self.extent[1] // width
-        cells: dict[tuple[int, int], list[int]] = {}
+        cells: dict[tuple[int, ...], list[int]] = {}
         if self.complete:
             cells = {cell: [] for cell in product(*map(range, whole_grid(self.scene, self.chip)))}
         large = ~self.small[pieces.owner] & (pieces.row < rows) & (pieces.column < columns)
@@ -150,7 +150,9 @@ class Chipper:
         off_centre = ~yes & (self._apart(seen, middles[yes & self.points[owners]]) < 0.5)
         reasons[off_centre & self.complete] = _NEIGHBOUR
         # A review gives its points alone a split, and its verdict is on the whole chip.
-        reasons[[bool(self.features[o].split) and not self.split_given for o in owners]] = ""
+        reasons[
+            [bool(self.features[o].split) and not self.split_given for o in owners.tolist()]
+        ] = ""
         pushed = (np.abs(corners - wanted) / self.size).max(axis=1) >= _NEAR
         other = np.where(yes, self._apart(seen, middles[~yes]), self._apart(seen, middles[yes]))
         reasons[pushed & (other < 0.5)] = _EDGE
@@ -171,7 +173,7 @@ class Chipper:
         """The features that get centred chips, and (x, y) of each. A long one gets several."""
         owners, middles = [np.flatnonzero(self.small)], [self.bounds[self.small].mean(axis=1)]
         scene = shapely.box(0, 0, *self.extent[::-1])
-        for owner in np.flatnonzero(~self.small & ~self.areas):
+        for owner in np.flatnonzero(~self.small & ~self.areas).tolist():
             visible = self.shapes[owner].intersection(scene)
             corner, far = np.reshape(visible.bounds, (2, 2))
             across = np.ceil((far - corner) / self.size)

@@ -21,7 +21,7 @@ UNLABELLED = "unlabelled"
 
 @lru_cache(maxsize=4096)
 def class_key(name: str) -> str:
-    """Equal for spellings of one class: case, spacing, accents' encoding, a full stop, 1 and 1.0."""
+    """Equal for spellings of one class: case, spacing, accents' encoding, a dot, 1 and 1.0."""
     key = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
     return re.sub(r"^(-?\d+)([.,]0*)?(e\+0+)?$", r"\1", key)
 
@@ -90,6 +90,8 @@ class Classes:
 
 def resolve_classes(files: Sequence[Collection[str]], positive: Sequence[str] | None) -> Classes:
     """Which cells are positive, given the distinct cells of each label file. Never guesses."""
+    if not any(files):
+        raise LabelError("Every label is empty. Fill them in, or check data.label_column.")
     parts = [classes_in(cells) for cells in files]
     single = {name for file in parts for those in file.values() for name in those}
     spelling = {class_key(name): name for name in sorted(single.union(*files), reverse=True)}
@@ -146,7 +148,8 @@ def _wanted(positive: Sequence[str], spelling: dict[str, str], names: list[str])
         if not (found := synonyms & spelling.keys()):
             raise LabelError(
                 f"data.positive: there is no class {name!r}.{did_you_mean(name, names)}"
-                f" The classes are {some(names, 20)}."
+                f" The labels have {some(names, 20)}. If these are no classes, set "
+                "data.label_column."
             )
         # Among many classes, "n" and "f" are names of their own and no synonyms.
         wanted |= found if spelling.keys() <= _YES | _NO or key not in found else {key}

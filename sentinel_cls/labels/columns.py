@@ -59,6 +59,7 @@ def class_cells(
 ) -> tuple[str | None, list[str] | None]:
     """In words, where the classes are, and each row's. `candidates` hold nothing else."""
     keys, names = wanted(data), list(columns)
+    usual: str | None
     if data.label_column:
         candidates = [usual := _given(names, data, title)]
     else:

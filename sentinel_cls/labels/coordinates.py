@@ -106,7 +106,8 @@ def _take_shapes(columns: Columns, title: str) -> tuple[np.ndarray, bool]:
             return shapely.force_2d(shapes), False
     if axes:
         x, y = ([_number(cell) for cell in columns.pop(name)] for name in axes)
-        points = np.where(np.isfinite([x, y]).all(axis=0), shapely.points(x, y), None)
+        points = shapely.points(x, y)
+        points[~np.isfinite([x, y]).all(axis=0)] = None
         return points, "lat" in axes[1].casefold()
     cells = columns.pop(find_column(columns, _GEOMETRY_COLUMNS) or "", [])
     shapes = shapely.from_wkb(np.array(cells, object), on_invalid="ignore")

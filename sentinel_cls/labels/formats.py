@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 
 from sentinel_cls.config.sections import DataConfig
@@ -52,11 +53,12 @@ def read_labels(
 def read_ground_labels(files: list[Path], data: DataConfig) -> list[GroundLabel]:
     """The points and polygons of vector files, coordinate tables or masks. Needs no imagery."""
     files = discovery.files_in(files)
-    if _are_masks(files):
-        from sentinel_cls.labels.masks import masks_on_ground
+    masks, others = _masks_and_others(files)
+    if not masks:
+        return _ground_labels(files, _sheets(files), data, lambda: None)[0]
+    from sentinel_cls.labels.masks import masks_on_ground
 
-        return masks_on_ground(files, data)
-    return _ground_labels(files, _sheets(files), data, lambda: None)[0]
+    return masks_on_ground(masks, data) + (_beside_masks(others, data)[0] if others else [])
 
 
 @dataclass
@@ -79,7 +81,7 @@ class _Reader:
         if self.files and 0 < len(masks) < len(self.images):
             self.passed_over["masks that data.labels does not name"] = sorted(map(str, masks))
             self.images = [image for image in self.images if image not in masks]
-        for why, paths in list(self.passed_over.items()) if _are_masks(self.files) else ():
+        for why, paths in list(self.passed_over.items()):  # masks look like previews
             paths[:] = [path for path in paths if Path(path) not in labels]
             if not paths and "data.exclude" not in why:
                 del self.passed_over[why]
@@ -88,10 +90,8 @@ class _Reader:
 
     def read(self) -> Labelled:
         # GDAL and SciPy load slowly, so each reader that needs them is imported where it is used.
-        if _are_masks(self.files):
-            from sentinel_cls.labels.masks import label_by_mask
-
-            return label_by_mask(self.files, self.images, self.data, self.chip_metres)
+        if any(map(discovery.is_mask, self.files)):
+            return self._read_masks()
         sheets = _sheets(self.files)
         of_chips = self._of_chips(sheets)
         if of_chips and len({sheet.path for sheet in of_chips}) == len(self.files):
@@ -133,6 +133,18 @@ class _Reader:
             )
         return labelled
 
+    def _read_masks(self) -> Labelled:
+        from sentinel_cls.labels.masks import label_by_mask
+        from sentinel_cls.labels.placing import add_features
+
+        masks, others = _masks_and_others(self.files)
+        labelled = label_by_mask(masks, self.images, self.data, self.chip_metres)
+        if others and labelled.samples:
+            features, read = _beside_masks(others, self.data)
+            labelled.skips += read.skips
+            add_features(labelled, features, self.data, self.chip_metres)
+        return labelled
+
     def _of_chips(self, sheets: list[Sheet]) -> list[Sheet]:
         """The tables of files that hold no places. A table of chips may have coordinates too."""
         placed = [sheet for sheet in sheets if find_header(sheet) is not None]
@@ -157,11 +169,14 @@ class _Reader:
         return places + [Path(folder, name) for folder, names in folders for name in names]
 
 
-def _are_masks(files: list[Path]) -> bool:
-    masks = sum(map(discovery.is_mask, files))
-    if 0 < masks < len(files):
-        raise LabelError("data.labels mixes masks with other labels. Use one kind at a time.")
-    return masks > 0
+def _masks_and_others(files: list[Path]) -> tuple[list[Path], list[Path]]:
+    return [*filter(discovery.is_mask, files)], [*filterfalse(discovery.is_mask, files)]
+
+
+def _beside_masks(files: list[Path], data: DataConfig) -> tuple[list[GroundLabel], Labelled]:
+    """These say yes and no, since data.positive names the masks' values."""
+    data = data.model_copy(update={"positive": None})
+    return _ground_labels(files, _sheets(files), data, lambda: None)
 
 
 def _sheets(files: list[Path]) -> list[Sheet]:

@@ -42,8 +42,8 @@ class Mask(NamedTuple):
         with _opened(self.path) as file:
             part = window and windows.Window.from_slices(*window.slices)
             layers, nodata = file.read(window=part), file.nodata
-        if len(layers) > 2 and layers.dtype == np.uint8 and len(layers) <= 4:
-            colour = np.tensordot(np.int32([1 << 16, 1 << 8, 1]), layers[:3], 1)
+        if len(layers) in (3, 4) and layers.dtype == np.uint8:
+            colour = np.tensordot(np.array([1 << 16, 1 << 8, 1], np.int32), layers[:3], 1)
             grey = (layers[:3] == layers[0]).all(axis=0)
             return np.where(grey, layers[0], colour + _COLOUR)
         if len(layers) > 2:

@@ -195,7 +195,7 @@ def masks_on_ground(files: list[Path], data: DataConfig) -> list[GroundLabel]:
     """Each object of georeferenced masks, and the negative ground around them."""
     masks = [Mask.open(file) for file in files]
     values = _Values(set().union(*(_count(mask.read()) for mask in masks)), data)
-    found = []
+    found: list[GroundLabel] = []
     for mask in masks:
         if not (mask.grid.crs and mask.grid.transform):
             raise LabelError(f"{mask.path} has no CRS, so it does not tell where on Earth it lies.")

@@ -1,5 +1,6 @@
 """Labels from points and polygons: which scenes each one holds for, by place and by date."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from sentinel_cls.errors import LabelError, counted, some
 from sentinel_cls.geo.vectors import in_pixels, surroundings
 from sentinel_cls.labels.chipping import Chipper
 from sentinel_cls.labels.dates import Dates
-from sentinel_cls.labels.samples import GroundLabel, Labelled, Skip
+from sentinel_cls.labels.samples import GroundLabel, Labelled, Sample, Skip
 from sentinel_cls.labels.scenes import Metres, SceneFacts, chip_shapes, choose_size, open_scenes
 
 _LONG_GAP = 30  # days between a label and its scene, beyond which the ground may have changed
@@ -30,7 +31,8 @@ def label_by_features(
     if scenes and not any(len(rows) for rows, _ in located):
         raise LabelError(
             f"No feature of {file} lies on the imagery in {data.path}. Check data.path, that the "
-            "CRS is right, and that longitude and latitude are not swapped."
+            "CRS is right, and that longitude and latitude are not swapped. To get imagery for "
+            'them: make fetch SET="data.labels=FILE fetch.dates=2024-06-01/2024-09-30".'
         )
     yes = np.array([feature.label for feature in features], bool)
     if data.unlabelled is None and yes.all():
@@ -73,6 +75,39 @@ def label_by_features(
             f"negative: {some(untouched)}. Name any that nobody has labelled in data.exclude",
             warning=True,
         )
+
+
+def add_features(
+    labelled: Labelled, features: list[GroundLabel], data: DataConfig, chip_metres: Metres | None
+) -> None:
+    """Add to the chips that masks gave, as a review does. A feature overrules the mask."""
+    if not labelled.scenes:
+        raise LabelError("Points and polygons add only to the masks of scenes, not those of chips.")
+    added, scenes = Labelled([], ()), [scene.path for scene in labelled.scenes]
+    data = data.model_copy(update={"size": labelled.size, "unlabelled": "ignore"})
+    label_by_features(features, added, scenes, data, chip_metres)
+    more = {scene.path: scene for scene in added.scenes}
+    trees = {path: shapely.STRtree(scene.positives) for path, scene in more.items()}
+    taken = {(sample.path, sample.window) for sample in added.samples}
+
+    def stands(sample: Sample) -> bool:
+        assert sample.window
+        if sample.label or sample.path not in trees:
+            return True
+        row, column, height, width = sample.window
+        chip = shapely.box(column, row, column + width, row + height)
+        return not len(trees[sample.path].query(chip, "intersects"))
+
+    kept = [s for s in labelled.samples if (s.path, s.window) not in taken and stands(s)]
+    labelled.samples = sorted(kept + added.samples, key=lambda s: (s.path, s.window))
+    labelled.skips += added.skips
+    for index, scene in enumerate(labelled.scenes):
+        if extra := more.get(scene.path):
+            labelled.scenes[index] = replace(
+                scene,
+                positives=np.append(scene.positives, extra.positives),
+                negatives=np.append(scene.negatives, extra.negatives),
+            )
 
 
 def _georeferenced(scenes: list[SceneFacts], labelled: Labelled) -> list[SceneFacts]:

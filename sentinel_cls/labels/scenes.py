@@ -32,12 +32,10 @@ class SceneFacts(NamedTuple):
     dates: Dates | None
 
     def labels(self, positives: np.ndarray, negatives: np.ndarray, complete: bool) -> SceneLabels:
-        grid = self.grid
-        place = (
-            (grid.crs, tuple(grid.transform[:6])) if grid.crs and grid.transform else (None,) * 2
-        )
+        path, grid, _ = self
+        crs, place = (grid.crs, grid.transform[:6]) if grid.crs and grid.transform else (None, None)
         return SceneLabels(
-            self.path, grid.height, grid.width, *place, positives, negatives, complete
+            path, grid.height, grid.width, crs, place, positives, negatives, complete
         )
 
 

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
+from sentinel_cls.catalog.folders import other_imagery, with_fetched
 from sentinel_cls.config.loading import data_settings, under
 from sentinel_cls.config.sections import Config
 from sentinel_cls.dataset.cache import (
@@ -51,6 +52,7 @@ class CacheIndex:
 
         `fit` and `base` are the `Builder`'s. With `unchanged_from`, any other result is an error.
         """
+        config = with_fetched(config)
         data = resolve_data(config)
         assert data.path
         with self._lock():
@@ -93,9 +95,11 @@ class CacheIndex:
         # A damaged one raises: it may be the one that is meant, and an older one holds other data.
         for cache in map(Cache.open, self._folders()):
             if not cache.manifest.test_only:
-                if not (other := differing_settings(cache, asked)):
+                other = {key: asked[key] for key in differing_settings(cache, asked)}
+                other |= other_imagery(config, cache.manifest.fetch)
+                if not other:
                     return self._up_to_date(cache.verified(), config)
-                differences.append(", ".join(f"{key}={asked[key]}" for key in other))
+                differences.append(", ".join(f"{key}={value}" for key, value in other.items()))
         if differences:
             raise StoreError(
                 f"No cache was made with {differences[0]}. Run ingest with the same settings first."

@@ -177,6 +177,13 @@ def test_dates_of_one_place_and_scenes_of_one_group_stay_together():
         assert "excluded" not in splits
 
 
+def test_many_small_scenes_stay_with_their_neighbours():
+    places = [town + 0.0151 * n for town in range(60) for n in range(3)]
+    split = make_split(of_scenes(180, side=3, places=places), SplitConfig())
+    by_scene = split.splits.reshape(180, -1)
+    assert (by_scene == by_scene[:, :1]).all() and 60 <= len(set(split.groups)) < 75
+
+
 def test_splitting_by_scene_says_what_it_lacks():
     with pytest.raises(LabelError, match="`group` column"):
         make_split(table(np.arange(30) % 2), SplitConfig(by="scene"))

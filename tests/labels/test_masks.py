@@ -78,6 +78,15 @@ def test_the_values_of_a_mask(tmp_path, scene, read):
     assert len(positives(read(labels="cover.tif", size=16, positive="nonzero"))) == 3
 
 
+def test_a_review_adds_to_a_mask(tmp_path, scene, vector, read):
+    scene()
+    make.geotiff(tmp_path / "cover.tif", two_objects(7)[None])
+    vector("review.gpkg", [make.point(42, 10)], label=["yes"], split=["train"])
+    found = read(labels=["cover.tif", "review.gpkg"], size=16, positive=7)
+    assert (2, 34) in positives(found) and len(found.scenes[0].positives) == 4
+    assert (0, 32) not in [sample.window[:2] for sample in found.samples]
+
+
 def test_masks_that_do_not_fit_are_named(tmp_path, scene, read):
     (tmp_path / "m").mkdir()
     for name in "abc":

@@ -81,5 +81,5 @@ lint: $(installed) ## Run ruff and mypy
 	"$(VENV)/bin/python" -m ruff format --check .
 	"$(VENV)/bin/python" -m mypy
 
-bench: $(installed) ## Time training against the plain recipe, on the EuroSAT RGB folder at DATA
+bench: $(installed) ## Measure speed and accuracy, on the EuroSAT RGB folder at DATA
 	@"$(VENV)/bin/python" -m benchmarks $(BENCH) $(workdir) $(call option,--eurosat,DATA)

@@ -4,7 +4,7 @@ import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import count, islice
+from itertools import count, cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +17,13 @@ from torchvision.transforms import functional
 
 import sentinel_cls
 from benchmarks.common import Table
-from benchmarks.plain import BATCH, SIZE
+from benchmarks.plain import BATCH, EPOCHS, SIZE
 from sentinel_cls.bands import L2A
 from sentinel_cls.config.sections import Config
 from sentinel_cls.dataset.cache import Cache
 from sentinel_cls.dataset.inputs import DEMO_SCENE
 from sentinel_cls.imagery import pixels
-from sentinel_cls.model.network import Network, Preprocess
+from sentinel_cls.model.network import Preprocess
 from sentinel_cls.runtime.devices import Hardware, fastest_precision, pick_device, set_up
 from sentinel_cls.training.batches import Batches, Sampler
 from sentinel_cls.training.loop import Trainer
@@ -43,7 +43,7 @@ class _Step:
 
 
 def run(options: Namespace, scratch: Path) -> Table:
-    files = _cut_chips(scratch / "chips")
+    files = cut_chips(scratch / "chips")
     settings = {"data.size": SIZE, "model.input_size": SIZE, "train.batch_size": BATCH}
     config = sentinel_cls.load_config(settings=settings, data=scratch / "chips", workdir=scratch)
     cache, device = Cache.open(sentinel_cls.run_ingest(config).cache), pick_device()
@@ -109,7 +109,7 @@ def run(options: Namespace, scratch: Path) -> Table:
     return table
 
 
-def _cut_chips(folder: Path) -> list[Path]:
+def cut_chips(folder: Path) -> list[Path]:
     """From the demo scene. The labels are arbitrary: this measures speed alone."""
     scene, rng = sentinel_cls.read(DEMO_SCENE), np.random.default_rng(0)
     stack = scene.reflectance[[scene.bands.index(band) for band in L2A]].transpose(1, 2, 0).copy()
@@ -182,12 +182,12 @@ def _train(batches: Iterator[Tensor], step: _Step, device: torch.device) -> Iter
 
 
 def _our_loop(config: Config, cache: Cache) -> Iterator[Tensor]:
-    hardware = set_up(config.train.device, config.train.precision, config.train.deterministic)
-    spec, state, recipe = prepare(config, cache, hardware, 1)
-    all_blocks = recipe.model_copy(update={"enable_epoch": 0})
-    trainer = Trainer(Network(spec, state), cache, spec, config.train, all_blocks, hardware)
-    for trainer.progress.epoch in count():
-        yield from trainer.steps()
+    with set_up(config.train.device, config.train.precision, False) as hardware:
+        spec, state, recipe = prepare(config, cache, hardware, 1)
+        all_blocks = recipe.model_copy(update={"enable_epoch": 0})
+        trainer = Trainer.of(spec, state, cache, config.train, all_blocks, hardware)
+        for trainer.progress.epoch in count():
+            yield from trainer.steps()
 
 
 def _speed(steps: Iterator[object], timed: int) -> float:
@@ -202,3 +202,11 @@ def _speed(steps: Iterator[object], timed: int) -> float:
 
     started = take(1)
     return timed * BATCH / (take(timed) - started)
+
+
+def plain_seconds(files: list[Path], steps: int) -> float:
+    """The plain recipe's training on four fifths of `files`, extrapolated from `steps`."""
+    device = pick_device()
+    chips = (_augmented(_through_pil(file)) for file in cycle(files))
+    batches = (torch.stack(list(islice(chips, BATCH))).to(device) for _ in count())
+    return EPOCHS * 0.8 * len(files) / _speed(_train(batches, _Step(), device), steps)

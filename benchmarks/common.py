@@ -1,8 +1,10 @@
 """What the benchmarks share: running and timing processes, and reporting a table."""
 
+import compileall
 import json
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import time
@@ -20,6 +22,8 @@ from sentinel_cls.runtime.files import write_csv
 from sentinel_cls.runtime.processes import cores
 from sentinel_cls.workspace.tracking import Tracker
 
+ROOT, FIRST_RELEASE = Path(__file__).parents[1], "26fa507"
+
 
 @dataclass(frozen=True)
 class Finished:
@@ -28,14 +32,17 @@ class Finished:
     result: Any
 
 
-def python(*arguments: object) -> Finished:
-    """Run a module as a process of its own. The last line it prints is JSON."""
+def python(*arguments: object, source: Path | None = None) -> Finished:
+    """Run a module as a process of its own. The last line it prints is JSON.
+
+    `source` is a folder with another version of the package.
+    """
     command, peak = [sys.executable, "-m", *map(str, arguments)], 0
     env = dict(os.environ)
     env.pop("THP_MEM_ALLOC_ENABLE", None)  # ours sets it anew; the baselines do without
     started = time.perf_counter()
     with psutil.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=env
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=env, cwd=source
     ) as process:
         while True:
             try:
@@ -50,8 +57,25 @@ def python(*arguments: object) -> Finished:
     return Finished(time.perf_counter() - started, peak / 1e6, json.loads(out.splitlines()[-1]))
 
 
-def command(name: str, workdir: Path, *arguments: object) -> Finished:
-    return python("sentinel_cls", name, "--json", "--workdir", workdir, *arguments)
+def command(name: str, workdir: Path, *arguments: object, source: Path | None = None) -> Finished:
+    return python("sentinel_cls", name, "--json", "--workdir", workdir, *arguments, source=source)
+
+
+def versions(scratch: Path) -> dict[str, Path | None]:
+    """The `source` of the first release, from git's history, and of today's code."""
+    tar = subprocess.run(
+        ["git", "archive", FIRST_RELEASE], cwd=ROOT, capture_output=True, check=True
+    )
+    (folder := scratch / FIRST_RELEASE).mkdir()
+    subprocess.run(["tar", "-x", "-C", folder], input=tar.stdout, check=True)
+    compileall.compile_dir(folder / "sentinel_cls", quiet=1)
+    return {FIRST_RELEASE: folder, "today": None}
+
+
+def files_to_model(workdir: Path, *arguments: object, source: Path | None = None) -> float:
+    """Seconds, in an empty work directory, so that the cache and mlflow.db are made anew."""
+    shutil.rmtree(workdir, ignore_errors=True)
+    return sum(command(s, workdir, *arguments, source=source).seconds for s in ("ingest", "train"))
 
 
 def machine() -> str:
@@ -82,3 +106,12 @@ class Table:
             tracker.metrics(self.metrics)
             tracker.files(scratch / "table", "benchmark")
             tracker.status("FINISHED")
+
+
+def write_scene(path: Path, values: Any, bands: Sequence[str], **place: Any) -> None:
+    import rasterio
+
+    shape = dict(zip(("count", "height", "width"), values.shape, strict=True))
+    with rasterio.open(path, "w", "GTiff", dtype=values.dtype, **shape, **place) as file:
+        file.write(values)
+        file.descriptions = tuple(bands)

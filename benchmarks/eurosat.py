@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from sentinel_cls import load
+from sentinel_cls.evaluation.baseline import tree_probabilities
 from sentinel_cls.metrics.ranking import average_precision
 from sentinel_cls.runtime.files import write_csv
 from sentinel_cls.workspace.workspace import Workspace
@@ -62,3 +63,12 @@ def test_precision(workdir: Path) -> float:
     cache = Workspace(workdir).cache_of(run)
     rows = cache.indices("test")
     return average_precision(cache.labels[rows], load(run.model).score_cache(cache, rows))
+
+
+def trees_precision(workdir: Path) -> float:
+    """The test AP of the report's extra trees, on the latest run's data."""
+    cache = Workspace(workdir).cache_of(Workspace(workdir).trained_run())
+    rows = cache.indices("test")
+    return average_precision(
+        cache.labels[rows], tree_probabilities(cache, cache.manifest.bands, rows)
+    )

@@ -1,4 +1,7 @@
-"""The recommended export against the trained model, both through `predict_array`."""
+"""The recommended export against the trained model, both through `predict_array`.
+
+The trained model runs at its best: BatchNorm is folded in, and identity blocks are skipped.
+"""
 
 from argparse import Namespace
 from pathlib import Path
@@ -25,7 +28,7 @@ def run(options: Namespace, scratch: Path) -> Table:
         "Export, s",
     )
     table = Table("Export with default settings", header)
-    for task in (*TASKS, "demo"):
+    for task in (*TASKS, "demo") if options.whole else TASKS[:1]:
         workdir = scratch / f"work-{task}"
         data = (
             () if task == "demo" else ("--data", make_task(options.eurosat, task, scratch / task))

@@ -16,6 +16,7 @@ from torchvision import transforms
 
 from benchmarks.eurosat import read_task
 from benchmarks.plain import BATCH, Files
+from sentinel_cls.config.sections import ModelConfig
 from sentinel_cls.metrics.ranking import average_precision
 from sentinel_cls.model.weights import load_weights
 
@@ -40,7 +41,9 @@ def main(folder: Path) -> None:
         for split in ("train", "val", "test")
     )
     task = ClassificationTask(model="resnet34", in_channels=3, num_classes=2)
-    missing, unexpected = task.model.load_state_dict(load_weights(None).state, strict=False)
+    missing, unexpected = task.model.load_state_dict(
+        load_weights(ModelConfig()).state, strict=False
+    )
     assert (
         set(missing) == {"fc.weight", "fc.bias"} and not unexpected
     )  # timm's keys are torchvision's

@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import models, transforms
 
 from benchmarks.eurosat import read_task
+from sentinel_cls.config.sections import ModelConfig
 from sentinel_cls.metrics.ranking import average_precision
 from sentinel_cls.model.weights import load_weights
 
@@ -53,7 +54,7 @@ def main(folder: Path, steps: int | None) -> None:
     torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = models.resnet34(num_classes=1)
-    model.load_state_dict(load_weights(None).state, strict=False)
+    model.load_state_dict(load_weights(ModelConfig()).state, strict=False)
     model.to(device)
     optimizer = torch.optim.Adam(model.parameters(), RATE)
     loader = DataLoader(Files(read_task(folder, "train"), AUGMENT), BATCH, shuffle=True)

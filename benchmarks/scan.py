@@ -1,22 +1,17 @@
-"""A full-size tile, scanned with the demo's recommended export."""
+"""A full-size tile, scanned with the demo's recommended export, beside the first release's."""
 
-import time
 from argparse import Namespace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import rasterio
 
-import sentinel_cls
-from benchmarks.common import Table, command
+from benchmarks.common import Table, command, files_to_model, versions
 from sentinel_cls.bands import L2A
 from sentinel_cls.dataset.inputs import DEMO_SCENE
-from sentinel_cls.geo.grid import Window
-from sentinel_cls.imagery.options import ReadOptions
-from sentinel_cls.imagery.scene import Scene
-from sentinel_cls.inference.scan import make_windows
 
-_SIDE, _STRIDE = 10_980, 32
+_SIDE = 10_980
 _FORMATS = {
     "GeoTIFF": ("tif", {"driver": "GTiff", "tiled": True, "compress": "deflate", "predictor": 2}),
     "JPEG 2000": ("jp2", {"driver": "JP2OpenJPEG", "quality": 100, "reversible": "YES"}),
@@ -24,42 +19,29 @@ _FORMATS = {
 
 
 def run(options: Namespace, scratch: Path) -> Table:
-    command("ingest", scratch)
-    command("train", scratch, "--set", f"model.bands={','.join(L2A)}")
-    file = command("export", scratch).result["recommended"]
-    model = sentinel_cls.load(file)
-    header = ("Format", "Chips", "Reading, s", "Inference, s", "Scan, s", "Scan / sum", "Peak MB")
-    table = Table(f"{_SIDE:,} px square, 12 bands, stride {_STRIDE}, {Path(file).name}", header)
-    for name, (suffix, profile) in _FORMATS.items():
-        tile = _build_tile(scratch / suffix, suffix, profile)
-        started = time.perf_counter()
-        with Scene(tile, ReadOptions()) as scene:
-            for row in range(0, _SIDE, 128):
-                scene.read(Window(row, 0, min(128, _SIDE - row), _SIDE))
-            reading = time.perf_counter() - started
-            windows = make_windows(scene, model, _STRIDE)
-            size = model.spec.chip_size
-            batch = np.stack(
-                [scene.read(Window(600, size * i, size, size)) for i in range(model.batch_size)]
+    formats = _FORMATS if options.whole else {"GeoTIFF": _FORMATS["GeoTIFF"]}
+    tiles = {name: _build_tile(scratch / kind[0], *kind) for name, kind in formats.items()}
+    header = ("Version", "Model", "MB", "Test AP", "Format", "Scan, s", "Peak MB")
+    table = Table(f"{_SIDE:,} px square, 12 bands, default settings", header)
+    for version, source in versions(scratch).items():
+        work = scratch / f"work-{version}"
+        files_to_model(work, "--set", f"model.bands={','.join(L2A)}", source=source)
+        export = command("export", work, source=source).result
+        best = next(v for v in export["variants"] if v["path"] == export["recommended"])
+        for variant, (name, tile) in product(
+            [best, export["original"]][: 1 + options.whole], tiles.items()
+        ):
+            out = work / f"{variant['name']}-{tile.name}.tif"
+            scan = command(
+                "predict", work, tile, "--model", variant["path"], "--out", out, source=source
             )
-        chips = len(windows.rows.starts) * len(windows.columns.starts)
-        started = time.perf_counter()
-        for _ in range(chips // len(batch)):
-            model.backend(batch)
-        inference = time.perf_counter() - started
-        arguments = (
-            "--model",
-            file,
-            "--out",
-            scratch / f"map-{suffix}.tif",
-            "--set",
-            f"predict.stride={_STRIDE}",
-        )
-        scan = command("predict", scratch, tile, *arguments)
-        ratio = scan.seconds / (reading + inference)
-        seconds = (f"{value:.1f}" for value in (reading, inference, scan.seconds))
-        table.add(name, f"{chips:,}", *seconds, f"{ratio:.2f}", f"{scan.megabytes:.0f}")
-        table.metrics |= {f"{suffix}/ratio": ratio, f"{suffix}/peak_megabytes": scan.megabytes}
+            model = (
+                variant["name"],
+                f"{variant['bytes'] / 1e6:.1f}",
+                f"{variant['average_precision']:.3f}",
+            )
+            table.add(version, *model, name, f"{scan.seconds:.1f}", f"{scan.megabytes:.0f}")
+            table.metrics[f"{version}/{variant['name']}/{tile.name}/seconds"] = scan.seconds
     return table
 
 

@@ -1,71 +1,72 @@
-"""From files on disk to a model: the plain recipe, TorchGeo and ours, as whole processes."""
+"""From EuroSAT files to a model and its report, as whole processes, beside the first release."""
 
-import shutil
+import math
 from argparse import Namespace
-from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+from rich.table import Table
+from safetensors.torch import save_file
 
-from benchmarks.common import Table, command, python
+from benchmarks.common import command, files_to_model, versions
 from benchmarks.eurosat import TASKS, make_task, test_precision
+from sentinel_cls.config.sections import ModelConfig
+from sentinel_cls.model.weights import load_weights
 from sentinel_cls.runtime.console import log
 
-_PLAIN_STEPS = 6
-_FAST = Path(__file__).parents[1] / "pipelines" / "fast.toml"
+_LIVE_WEIGHT = 0.02
 
 
 def run(options: Namespace, scratch: Path) -> Table:
     folders = [make_task(options.eurosat, task, scratch / task) for task in TASKS]
-    table = Table(
-        f"Seconds from files to a model, and test AP (ours: the mean of {options.seeds} seeds)",
-        ("Recipe", "Seconds", "Speed-up", *TASKS),
-    )
-    start = python("benchmarks.plain", folders[0], _PLAIN_STEPS)
-    plain = start.seconds + start.result["remaining"]
-
-    def add(key: str, title: str, seconds: float, scores: list[float]) -> None:
-        shown = [f"{score:.4f}" for score in scores] + ["not run"] * (len(TASKS) - len(scores))
-        table.add(title, f"{seconds:.1f}", f"{plain / seconds:.1f}x", *shown)
-        table.metrics |= {f"{key}/seconds": seconds, f"{key}/speed_up": plain / seconds}
-        table.metrics |= {f"{key}/{task}": s for task, s in zip(TASKS, scores, strict=False)}
-
-    whole = (
-        [python("benchmarks.plain", folders[0]).result["average_precision"]]
-        if options.whole
-        else []
-    )
-    add("plain", f"plain recipe (extrapolated from {_PLAIN_STEPS} steps)", plain, whole)
-    for key, title, arguments in (
-        ("default", "default settings", ()),
-        ("fast", "pipelines/fast.toml", ("--config", _FAST)),
+    sources, work = versions(scratch), scratch / "work"
+    header = ("Weights", "Version", "To a model, s", "Evaluate, s", *TASKS)
+    table = Table(f"Seconds, and test AP: the mean of {options.seeds} seeds", header)
+    trees = {}
+    for weights, arguments in (
+        ("default", ()),
+        ("all live", ("--set", f"model.weights={_live(scratch)}")),
     ):
-        runs = np.array(
-            [[_ours(f, scratch, seed, arguments) for seed in range(options.seeds)] for f in folders]
-        )
-        add(key, title, runs[..., 0].mean(), runs[..., 1].mean(axis=1).tolist())
-    if find_spec("torchgeo"):
-        peers = [python("benchmarks.peer", folder) for folder in folders]
-        seconds = np.mean([peer.seconds - peer.result["testing"] for peer in peers])
-        add(
-            "torchgeo",
-            "TorchGeo, one seed",
-            seconds,
-            [p.result["average_precision"] for p in peers],
-        )
-    else:
-        table.add('TorchGeo: pip install ".[peer]"', *["not run"] * 5)
+        results: dict[str, list[tuple[float, float, float]]] = {version: [] for version in sources}
+        # In turns, so that a busy minute of the machine falls on both.
+        for folder, seed, (version, source) in product(
+            folders, range(options.seeds), sources.items()
+        ):
+            given = "--data", folder, "--set", f"train.seed={seed}", *arguments
+            seconds = files_to_model(work, *given, source=source)
+            if arguments:
+                results[version].append((seconds, math.nan, test_precision(work)))
+            else:
+                report = command("evaluate", work, source=source)
+                results[version].append(
+                    (seconds, report.seconds, report.result["test"]["average_precision"])
+                )
+                trees[folder] = (report.result["baseline"] or {}).get("average_precision")
+            log.info(f"    {folder.name}, {version}: {np.round(results[version][-1], 4)}")
+        for version, rows in results.items():
+            seconds, evaluating, scores = np.array(rows).T
+            shown = (f"{score:.4f}" for score in scores.reshape(len(TASKS), -1).mean(1))
+            table.add(
+                weights,
+                version,
+                f"{seconds.mean():.1f}",
+                "" if arguments else f"{evaluating.mean():.1f}",
+                *shown,
+            )
+            table.metrics |= {
+                f"{weights}/{version}/seconds": seconds.mean(),
+                f"{weights}/{version}/ap": scores.mean(),
+            }
+    table.add("", "extra trees", "", "", *(f"{score:.4f}" for score in trees.values()))
     return table
 
 
-def _ours(
-    folder: Path, scratch: Path, seed: int, arguments: tuple[object, ...]
-) -> tuple[float, float]:
-    """In an empty work directory, so that the cache and MLflow's database are made anew."""
-    workdir = scratch / "work"
-    arguments = (*arguments, "--data", folder, "--set", f"train.seed={seed}")
-    seconds = sum(command(stage, workdir, *arguments).seconds for stage in ("ingest", "train"))
-    score = test_precision(workdir)
-    shutil.rmtree(workdir)
-    log.info(f"    {folder.name}, seed {seed}: {seconds:.1f} s, AP {score:.4f}")
-    return seconds, score
+def _live(scratch: Path) -> Path:
+    """Costs what a true ResNet34 does: no block is zero-initialised, so none can be skipped."""
+    state = load_weights(ModelConfig()).state
+    for key, tensor in state.items():
+        if key.endswith("bn2.weight") and not tensor.any():
+            tensor.fill_(_LIVE_WEIGHT)
+    save_file(state, path := scratch / "live.safetensors")
+    return path

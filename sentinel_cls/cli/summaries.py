@@ -65,7 +65,16 @@ def evaluate(result: EvaluateResult) -> None:
         + ([f"{result.baseline[key]:.3f}"] if result.baseline else [])
         for key, title in METRICS.items()
     ]
-    show_table(["Test set", "Score", "95% interval", "Simple baseline"][: len(rows[0])], rows)
+    if found := result.map:
+        show_table(
+            [f"Map, by {found['by']}", "Score", "95% interval"],
+            (
+                [METRICS.get(key, "False per km²"), f"{found[key]:.3f}", f"{low:.2f} to {high:.2f}"]
+                for key, (low, high) in found["intervals"].items()
+            ),
+        )
+    header = [f"{result.scored_on.capitalize()} chips", "Score", "95% interval", "Extra trees"]
+    show_table(header[: len(rows[0])], rows)
     show("\n".join(result.verdict))
     show(f"Threshold:   {result.threshold:.3f}\nPredictions: {result.predictions}")
     show(f"Report:      {result.report}")
@@ -97,7 +106,7 @@ def predict(result: PredictResult) -> None:
     for one in result.maps:
         found = counted(one.count, "detection")
         show(f"{one.scene.name}: {found}{' (not scanned again)' if one.reused else ''}")
-        show(f"  {one.map}\n  {one.detections}\n  {one.picture}")
+        show(f"  {one.map}\n  {one.detections}\n  {one.picture}\n  {one.page}")
     if result.failed:
         log.warning(f"{counted(len(result.failed), 'input')} failed; see the errors above")
 

@@ -15,6 +15,7 @@ from sentinel_cls.inference.drift import brightness_drift
 from sentinel_cls.model.spec import ModelSpec, damaged, is_safetensors, prefix_checksum
 from sentinel_cls.runtime import console
 from sentinel_cls.runtime.console import log
+from sentinel_cls.runtime.light import require_full
 from sentinel_cls.runtime.processes import cores_per_process
 
 if TYPE_CHECKING:
@@ -76,6 +77,7 @@ def onnx_session(model: bytes, device: str = "cpu") -> "onnxruntime.InferenceSes
 
 def open_backend(path: Path, device: str) -> Backend:
     if is_safetensors(path):
+        require_full("A .safetensors model")
         from sentinel_cls.inference.torch_backend import TorchBackend
 
         return TorchBackend(path, device)

@@ -54,6 +54,9 @@ class SceneMap:
     reused: bool  # the scene was not scanned again
     page: Path | None = None  # the map to send: one HTML file
 
+    def _repr_png_(self) -> bytes:
+        return self.picture.read_bytes()
+
 
 class MapInfo(BaseModel):
     """Kept in the map's tags: how it was made."""

@@ -50,6 +50,11 @@ def make_windows(scene: Scene, model: Predictor, stride: int | None) -> WindowGr
         notes.append(Note(f"Its pixel size, {min(pixel):.0f} m, is coarser than in training", True))
     model.notes.log(scene.path, scene.notes + notes)
     height, width = (pixels_across(metres[i], pixel[i], spec.source_size[i]) for i in (0, 1))
+    if not spec.detector and (scene.grid.height < height / 2 or scene.grid.width < width / 2):
+        raise ImageryError(
+            f"{scene.path}: at {scene.grid.width} x {scene.grid.height} px it is far smaller than "
+            f"this model's chips, {width} x {height} px here. Map a larger piece of the ground."
+        )
     step = (stride, stride) if stride else (max(1, height // 2), max(1, width // 2))
     if spec.detector and not stride:
         cell = CELL / spec.detector.zoom / spec.chip_size

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from sentinel_cls.metrics.ranking import Ranking, ratio
 
@@ -64,6 +63,8 @@ def _resamples(groups: np.ndarray) -> Iterator[np.ndarray]:
 def _tail(labels: np.ndarray, groups: np.ndarray) -> float:
     """The share to cut from each end for 95%. A bootstrap of few groups is too narrow, by as much
     as a normal interval is narrower than Student's, so it is widened by that."""
+    from scipy import special  # the light runtime has none, and imports this module
+
     sizes = [np.unique(groups[labels == y].astype(str), return_counts=True)[1] for y in (0, 1)]
     count = max(2, min(size.sum() ** 2 / (size**2).sum() for size in sizes))
     return max(

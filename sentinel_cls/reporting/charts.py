@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import matplotlib
 import numpy as np
@@ -12,8 +13,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from sentinel_cls.compression.comparison import Variant
 from sentinel_cls.runtime.files import atomic
+
+if TYPE_CHECKING:
+    from sentinel_cls.compression.comparison import Variant
 
 BLUE, ORANGE, GREEN, RED, GREY = "#1f6fb2", "#e08a1e", "#2a9d78", "#c8372d", "#8a949e"
 _HALF_LINE = 10  # letters of a caption
@@ -42,7 +45,9 @@ def chart(path: Path, title: str, x: str = "", y: str = "", width: float = 4.2) 
             figure.savefig(partial, format="png")
 
 
-def plot_exports(path: Path, variants: list[Variant], recommended: Variant, floor: float) -> None:
+def plot_exports(
+    path: Path, variants: list["Variant"], recommended: "Variant", floor: float
+) -> None:
     with chart(
         path, "Speed against accuracy", "Chips per second", "Validation AP", width=6.5
     ) as axes:

@@ -80,7 +80,8 @@ def run_evaluate(
         own = cache.manifest.fingerprint == spec.fingerprint
         goal = (under(config, owner.record.settings) if owner else config).evaluate
         if owner and tracker and not model and not cache.manifest.test_only:
-            _update_threshold(owner, classifier, workspace.cache_of(owner), config, tracker)
+            if config.evaluate.given():
+                _update_threshold(owner, classifier, workspace.cache_of(owner), config, tracker)
         elif config.evaluate.given():
             log.warning("evaluate.* is ignored: a threshold is chosen only on a run's own data")
 

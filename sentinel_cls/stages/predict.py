@@ -1,6 +1,7 @@
 """The predict command: many inputs -> a table of chips, or a map of each scene."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -54,7 +55,7 @@ def run_predict(
     model: Classifier, inputs: list[Path], out: Path | None, config: Config, overwrite: bool = False
 ) -> PredictResult:
     """`out` decides: a .csv is a table; a .tif or a folder is maps. Without it, the input does."""
-    images = expand(inputs or [DEMO_SCENE])
+    images = expand(inputs or [DEMO_SCENE], config.data.exclude)
     suffix = out.suffix.lower() if out else None
     if suffix == ".csv" or (out is None and inputs and not _are_scenes(images, model, config)):
         if out and not overwrite:
@@ -139,21 +140,28 @@ def _map_paths(scenes: list[Path], out: Path) -> list[Path]:
     def named(name: str) -> Path:
         return out.with_stem(f"{out.stem}-{name}") if is_file else out / f"{name}.tif"
 
-    names = [_scene_name(scene) for scene in scenes]
-    uses = Counter(names)
-    return [
-        named(name)
-        if uses[name] == 1 and not _is_of_another(named(name), scene)
-        else named(f"{name}-{digest(scene.resolve())[:6]}")
-        for name, scene in zip(names, scenes, strict=True)
+    # Each scene's possible names, the plainest first: 2020/port.tif is port, or else 2020-port.
+    choices = [
+        (
+            name := _scene_name(s),
+            f"{s.resolve().parent.name}-{name}",
+            f"{name}-{digest(s.resolve())[:6]}",
+        )
+        for s in scenes
     ]
+    uses, paths = Counter(name for names in choices for name in names), []
+    for scene, names in zip(scenes, choices, strict=True):
+        free = (n for n in names[:2] if uses[n] == 1 and not _is_of_another(named(n), scene))
+        paths.append(named(names[2] if named(names[2]).exists() else next(free, names[2])))
+    return paths
 
 
 def _scene_name(scene: Path) -> str:
     scene = scene.resolve()
     if scene == DEMO_SCENE:
         return "demo"
-    return scene.name.removesuffix(".SAFE") if scene.is_dir() else scene.stem
+    name = scene.name.removesuffix(".SAFE") if scene.is_dir() else scene.stem
+    return re.sub(r"[_. -]?\{band\}", "", name).strip("_.- ") or scene.parent.name
 
 
 def _is_of_another(map_path: Path, scene: Path) -> bool:

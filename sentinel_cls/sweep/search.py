@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
+from sentinel_cls.catalog.folders import under_run
 from sentinel_cls.config.loading import (
     data_settings,
     given,
@@ -51,7 +52,7 @@ def run_sweep(config: Config, run: str | None = None) -> SweepResult:
     named_data = data_settings(config, only_given=True) or not workspace.caches.all()
     if not named_data:
         cache = workspace.training_data(config, like)
-    config = under(config, like.record.settings) if like else config
+    config = under_run(config, like.record.settings) if like else config
     space = Space(config)
     if named_data:
         cache = workspace.caches.ingest(config)[0]

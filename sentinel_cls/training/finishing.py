@@ -21,6 +21,7 @@ _MOST_CHIPS = 4000  # to fit the spectral model on
 _SHARES = np.array([0, 0.25, 0.5, 0.75])
 _CHIPS_PER_VOTE = 3  # neighbours are not independent, so validation proves less than it seems to
 _LEAST_SHARE = 0.15  # below it, the spectral model is not worth its time in a scan
+_RIVAL = 0.8  # of the network's AP. A far weaker model that seems to help has had luck
 
 
 class Member(NamedTuple):
@@ -98,4 +99,9 @@ def _spectral_weight(labels: np.ndarray, logits: np.ndarray, scores: np.ndarray)
     share = np.average(_SHARES, weights=np.exp((losses.min() - losses) / _CHIPS_PER_VOTE))
     weight = scale * share / (1 - share)
     alone, blended = (average_precision(labels, logits + w * scores) for w in (0, weight))
-    return weight if losses.argmin() > 0 and share >= _LEAST_SHARE and blended > alone else 0.0
+    is_rival = average_precision(labels, scores) >= _RIVAL * alone
+    return (
+        weight
+        if is_rival and losses.argmin() > 0 and share >= _LEAST_SHARE and blended > alone
+        else 0.0
+    )

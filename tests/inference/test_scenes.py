@@ -2,6 +2,8 @@ import json
 import os
 import subprocess
 import sys
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pyogrio
@@ -13,7 +15,7 @@ from rasterio.warp import transform_geom
 
 import sentinel_cls
 from sentinel_cls.dataset.cache import Cache
-from sentinel_cls.errors import StoreError
+from sentinel_cls.errors import ImageryError, StoreError
 from sentinel_cls.inference import scan
 from sentinel_cls.runtime.files import read_csv
 from tests import make
@@ -261,3 +263,37 @@ def test_one_round_of_the_loop_on_the_demo(project, command, tmp_path):
     assert command("compare", first.run_id, project.train(small).run_id, *where).json[
         "same_test_set"
     ]
+
+
+def test_maps_have_plain_names_and_a_damaged_backdrop_is_made_again(finished, tmp_path, command):
+    values = make.numbers(make.FOUR, (40, 40))
+    for year in ("2020", "2021"):
+        make.geotiff(tmp_path / "in" / year / "port.tif", values, make.FOUR)
+    for name, band in product(("bay", "cove"), make.FOUR):
+        make.geotiff(tmp_path / "in" / f"{name}_{band}.tif", values[[make.FOUR.index(band)]])
+    arguments = (
+        "predict",
+        tmp_path / "in",
+        "--model",
+        finished.train.model,
+        "--out",
+        tmp_path / "out",
+    )
+    assert "2021" in command(*arguments).out
+    assert {file.stem for file in (tmp_path / "out").glob("*.tif")} == {
+        "2020-port",
+        "2021-port",
+        "bay",
+        "cove",
+    }
+    (tmp_path / "out" / ".bay.backdrop.png").write_bytes(b"")
+    again = {
+        Path(one["map"]).stem: one["reused"] for one in command(*arguments, "--json").json["maps"]
+    }
+    assert not again.pop("bay") and all(again.values())
+
+
+def test_a_scene_far_smaller_than_a_chip_is_refused(finished, tmp_path):
+    scene = make.geotiff(tmp_path / "s.tif", make.numbers(make.FOUR, (4, 30)), make.FOUR)
+    with pytest.raises(ImageryError, match="far smaller"):
+        sentinel_cls.load(finished.train.model).predict_scene(scene, tmp_path / "map.tif")

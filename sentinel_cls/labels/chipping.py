@@ -150,16 +150,15 @@ class Chipper:
         off_centre = ~yes & (self._apart(seen, middles[yes & self.points[owners]]) < 0.5)
         reasons[off_centre & self.complete] = _NEIGHBOUR
         # A review gives its points alone a split, and its verdict is on the whole chip.
-        reasons[
-            [bool(self.features[o].split) and not self.split_given for o in owners.tolist()]
-        ] = ""
+        reviewed = [bool(self.features[owner].split) and not self.split_given for owner in owners]
+        reasons[reviewed] = ""
         pushed = (np.abs(corners - wanted) / self.size).max(axis=1) >= _NEAR
         other = np.where(yes, self._apart(seen, middles[~yes]), self._apart(seen, middles[yes]))
         reasons[pushed & (other < 0.5)] = _EDGE
         # Between whole pixels, so that evenly spaced labels are all treated alike.
         near = max(_NEAR - 0.5 / self.size.min(), 2.5 / self.size.min())
         reasons[~yes & (self._apart(middles, middles[yes]) < near)] = _TWIN
-        self.counts["off centre"] += np.count_nonzero(off_centre & (reasons == ""))
+        self.counts["off centre"] += int((off_centre & (reasons == "")).sum())
         self.reasons[owners] = reasons
 
         chips, left_out = Chips(), Chips()

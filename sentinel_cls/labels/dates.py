@@ -21,6 +21,7 @@ _YEAR_FIRST = re.compile(rf"(\d{{4}})(?:[-/.](\d\d?)(?:[-/.](\d\d?))?|(\d\d)(\d\
 _YEAR_LAST = re.compile(rf"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{{4}}|\d\d){_TIME}")
 _RANGE = re.compile(r"\s+(?:to|-|\u2013)\s+|\s*\.\.\s*|(?<![/\d]\d\d/\d\d)/(?=\d{4}(?:-|\d{4}|$))")
 _ADVICE = "Write dates as 2024-06-30, or rename the column if labels hold at any date."
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _EXCEL_EPOCH = date(1899, 12, 30)
 
 
@@ -62,6 +63,8 @@ def _day_first(texts: list[str]) -> bool | None:
 
 def _span(text: str, day_first: bool | None, where: str) -> Dates:
     try:
+        if named := re.fullmatch(r"([A-Za-z]{3})[a-z]*[ .-]+(\d{4})", text):  # June 2024
+            text = f"{named[2]}-{_MONTHS.index(named[1].lower()) + 1}"
         if match := _YEAR_FIRST.fullmatch(text):
             year, *rest = (int(part) for part in match.groups() if part)
             if not rest:

@@ -10,7 +10,14 @@ from sentinel_cls.geo.vectors import Features
 from sentinel_cls.labels import classes
 from sentinel_cls.labels import columns as roles
 from sentinel_cls.labels.dates import label_dates
-from sentinel_cls.labels.samples import GroundLabel, Labelled, Skip, parse_split, splits_by_name
+from sentinel_cls.labels.samples import (
+    GroundLabel,
+    Labelled,
+    Skip,
+    parse_split,
+    split_in_name,
+    splits_by_name,
+)
 
 _NO_CLASS_COLUMNS = {"id", "fid", "objectid", "system:index", "description"}
 
@@ -33,8 +40,11 @@ def labelled_features(
             layer.columns.get(name or "", [""] * len(names))
             for name in roles.split_and_group(layer.columns, data)
         )
-        places = layer.places
-        dates, parts = label_dates(layer.columns, places), _parts(layer)
+        places, parts = layer.places, _parts(layer)
+        try:
+            dates = label_dates(layer.columns, places)
+        except LabelError as error:
+            dates, labelled.date_error = [None] * len(places), error
         for row, (where, name) in enumerate(zip(places, names, strict=True)):
             if classes.is_blank(name):
                 if parts[row]:  # or else it is no feature at all, such as a row of units
@@ -122,6 +132,7 @@ def _from_column(
 ) -> tuple[str | None, list[str] | None]:
     columns, wanted = layer.columns, roles.wanted(data)
     one_of_several = sum(other.path == layer.path for other in layers) > 1
+    named_by_class = one_of_several and not split_in_name(layer.layer)
     if one_of_several and data.label_column:
         key = [roles.column_key(data.label_column)]
         has = [other for other in layers if classes.find_column(other.columns, key)]
@@ -136,7 +147,7 @@ def _from_column(
         and (
             roles.column_key(name) in roles.LABEL_COLUMNS
             or roles.column_key(name) in wanted
-            or (any(cells) and not _measured(cells) and not (one_of_several or _own_names(cells)))
+            or (any(cells) and not _measured(cells) and not (named_by_class or _own_names(cells)))
             or (not _measured(cells) and roles.holds(cells, wanted))
         )
     ]

@@ -54,11 +54,14 @@ def read_ground_labels(files: list[Path], data: DataConfig) -> list[GroundLabel]
     """The points and polygons of vector files, coordinate tables or masks. Needs no imagery."""
     files = discovery.files_in(files)
     masks, others = _masks_and_others(files)
-    if not masks:
-        return _ground_labels(files, _sheets(files), data, lambda: None)[0]
-    from sentinel_cls.labels.masks import masks_on_ground
+    if masks:
+        from sentinel_cls.labels.masks import masks_on_ground
 
-    return masks_on_ground(masks, data) + (_beside_masks(others, data)[0] if others else [])
+        return masks_on_ground(masks, data) + (_beside_masks(others, data)[0] if others else [])
+    features, labelled = _ground_labels(files, _sheets(files), data, lambda: None)
+    if labelled.date_error:
+        raise labelled.date_error
+    return features
 
 
 @dataclass

@@ -138,6 +138,10 @@ def _timely(
     Where labels carry the dates of scenes, each holds for its date alone. Where hardly any does,
     they are the dates of a survey, and each label holds for the scene nearest in time.
     """
+    if labelled.date_error and len({scene.dates for scene in scenes}) > 1:
+        raise labelled.date_error
+    if labelled.date_error:
+        labelled.note(f"The labels' dates are not used. {labelled.date_error}", warning=True)
     first, last = np.array([_days(feature.dates) for feature in features]).T
     gaps, nearest = [], np.full(len(features), np.nan)
     for scene, rows in zip(scenes, on, strict=True):

@@ -91,6 +91,7 @@ class Labelled:
     size: int | None = None  # set where the chips are cut from scenes
     scenes: list[SceneLabels] = field(default_factory=list)  # likewise
     objects: bool = False  # whether the positives are mostly small things, not land cover
+    date_error: LabelError | None = None  # to be raised only where dates decide something
 
     def note(self, text: str, warning: bool = False) -> None:
         self.notes.append(Note(text, bool(warning)))

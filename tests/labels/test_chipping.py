@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from sentinel_cls.errors import LabelError, SentinelError
 from sentinel_cls.geo.cells import HAIR, cut
+from sentinel_cls.labels.dates import label_dates
 from tests import make
 from tests.make import box, point
 
@@ -142,6 +143,36 @@ def test_a_label_holds_for_the_scene_of_its_date(scene, vector, read):
     surveyed, found = chips(["2021-03-14", "2021-08-20", "2021-10-25"])
     assert surveyed == [("0310", 1), ("0822", 0), ("1101", 1)]
     assert "up to 7 days" in said(found, warning=False)
+
+
+def test_unclear_dates_stop_ingest_only_where_they_decide(scene, vector, read):
+    scene("a_2021-03-04.tif")
+    vector("t.gpkg", [point(20, 20), point(40, 40)], label=[1, 0], date=["03/04/2021"] * 2)
+    assert "which is the day" in said(read(size=16), warning=True)
+    scene("a_2021-04-03.tif")
+    with pytest.raises(LabelError, match="which is the day"):
+        read(size=16)
+
+
+@pytest.mark.parametrize(
+    ("cell", "first", "last"),
+    [
+        ("2024-06-30T10:00:00Z", "06-30", "06-30"),
+        ("20240630", "06-30", "06-30"),
+        ("30.06.2024", "06-30", "06-30"),
+        ("6/30/24", "06-30", "06-30"),
+        ("30 June 2024", "06-30", "06-30"),
+        ("1719741600000", "06-30", "06-30"),
+        ("45473", "06-30", "06-30"),
+        ("June 2024", "06-01", "06-30"),
+        ("2024", "01-01", "12-31"),
+        ("2024-06-01/2024-07-15", "06-01", "07-15"),
+        ("2024-06-01 to 2024-07", "06-01", "07-31"),
+    ],
+)
+def test_dates_as_people_write_them(cell, first, last):
+    (found,) = label_dates({"Date": [cell]}, ["line 2"])
+    assert [str(day) for day in found] == [f"2024-{first}", f"2024-{last}"]
 
 
 @pytest.mark.parametrize("column", ["group", "split"])

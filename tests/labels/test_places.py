@@ -145,6 +145,13 @@ def test_a_layer_without_labels_is_no_class(vector, check):
     assert any(note.warning and "study area" in note.text for note in check().notes)
 
 
+def test_a_layer_for_each_split(vector, check):
+    water = [*RIGHT.values()]
+    vector("t.gpkg", PLOTS[:12], "training", wet=water[:12])
+    vector("t.gpkg", PLOTS[12:], "test_plots", wet=water[12:])
+    assert [s.split for s in check(positive=None).samples] == ["train"] * 12 + ["test"] * 4
+
+
 def test_a_split_column_is_found_by_its_values(vector, check):
     splits = ["train"] * 8 + ["val"] * 4 + ["test"] * 4
     vector("t.gpkg", PLOTS, kind=CLASSES, set=splits)

@@ -105,9 +105,8 @@ def predict(result: PredictResult) -> None:
         show(f"{result.positives:,} of {result.chips:,} chips are positive{where}")
     for one in result.maps:
         found = counted(one.count, "detection")
-        show(
-            f"{one.scene if len(result.maps) > 1 else one.scene.name}: {found}{' (not scanned again)' if one.reused else ''}"
-        )
+        name = one.scene if len(result.maps) > 1 else one.scene.name
+        show(f"{name}: {found}{' (not scanned again)' if one.reused else ''}")
         show(f"  {one.map}\n  {one.detections}\n  {one.picture}\n  {one.page}")
     if result.failed:
         log.warning(f"{counted(len(result.failed), 'input')} failed; see the errors above")

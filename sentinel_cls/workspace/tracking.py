@@ -34,7 +34,6 @@ from sentinel_cls.workspace.mlflow_store import (
     import_quickly,
 )
 from sentinel_cls.workspace.mlflow_ui import headlines
-from sentinel_cls.workspace.mlflow_ui import serve_ui as serve_ui
 
 _DESCRIPTION, _OUR_DESCRIPTION = "mlflow.note.content", "mlflow.note.written"
 

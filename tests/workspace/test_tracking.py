@@ -80,13 +80,14 @@ def test_an_unreachable_server_stops_training_at_the_start(project, port, monkey
 
 
 def test_the_ui_serves_and_a_server_that_goes_away_loses_no_model(
-    project, port, monkeypatch, wait_until, capsys
+    project, port, monkeypatch, wait_until, capsys, command
 ):
     server = make.start("ui", "--workdir", project.workdir, "--port", port, start_new_session=True)
     try:
         wait_until(lambda: make.answers(port, ""), server)
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
         monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+        assert f"127.0.0.1:{port}/#/experiments/1/runs?" in command("ui").out
         monkeypatch.setattr(
             RunRecorder,
             "epoch",

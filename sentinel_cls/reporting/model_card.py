@@ -10,6 +10,7 @@ from typing import Any
 
 import jinja2
 import numpy as np
+import onnx
 import shapely
 
 from sentinel_cls import __version__
@@ -52,6 +53,7 @@ def write_model_card(
 ) -> None:
     """Write the card and the item into the folder of the variants' files."""
     origin, scores = _origin(cache), run.folder / "evaluation/scores.json"
+    thresholds = {variant.name: _threshold(folder / variant.path.name) for variant in variants}
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         undefined=jinja2.StrictUndefined,
@@ -62,7 +64,9 @@ def write_model_card(
     pages.filters["commas"] = "{:,}".format
     card = pages.get_template(CARD).render(
         title=data_title(cache),
+        purpose=_purpose(spec),
         spec=spec,
+        thresholds=thresholds,
         run=run.record,
         manifest=cache.manifest,
         origin=origin,
@@ -75,7 +79,22 @@ def write_model_card(
         version=__version__,
     )
     write_text(folder / CARD, card)
-    write_json(folder / ITEM, _item(spec, origin, variants))
+    write_json(folder / ITEM, _item(spec, origin, variants, thresholds))
+
+
+def _purpose(spec: ModelSpec) -> str:
+    if spec.detector:
+        return f'Finds and counts objects of the class "{spec.task}" in Sentinel-2 imagery.'
+    return (
+        f'Says whether a Sentinel-2 chip belongs to the class "{spec.task}", and maps that class.'
+    )
+
+
+def _threshold(file: Path) -> float:
+    """The one that the file's maps are made with."""
+    metadata = {entry.key: entry.value for entry in onnx.load(file).metadata_props}
+    spec = ModelSpec.from_metadata(metadata, file)
+    return spec.detector.rule.threshold if spec.detector else spec.threshold
 
 
 def _origin(cache: Cache) -> Origin:
@@ -113,15 +132,18 @@ def _pretrained(spec: ModelSpec) -> str | None:
     return Path(spec.weights).name if Path(spec.weights).is_absolute() else spec.weights
 
 
-def _item(spec: ModelSpec, origin: Origin, variants: list[Variant]) -> dict[str, Any]:
+def _item(
+    spec: ModelSpec, origin: Origin, variants: list[Variant], thresholds: dict[str, float]
+) -> dict[str, Any]:
     first, last = origin.dates or (_LAUNCH, date.today())
     undated = "" if origin.dates else " The training images are undated."
-    tasks, size, best = ["scene-classification"], spec.chip_size, recommend(variants)
+    size, best = -1 if spec.detector else spec.chip_size, recommend(variants)
+    outputs = _outputs(spec)
     bands = [{"name": band} for band in spec.bands]
     properties = {
         "title": spec.task,
-        "description": "Says whether a Sentinel-2 chip belongs to the class "
-        f'"{markdown.escape(spec.task)}". The place and dates are the training data\'s.{undated}',
+        "description": f"{markdown.escape(_purpose(spec))} "
+        f"The place and dates are those of the training data.{undated}",
         "datetime": None,
         "start_datetime": f"{first}T00:00:00Z",
         "end_datetime": f"{last}T23:59:59Z",
@@ -130,7 +152,7 @@ def _item(spec: ModelSpec, origin: Origin, variants: list[Variant]) -> dict[str,
         "bands": bands,
         "mlm:name": "-".join(["sentinel-cls", *re.findall("[A-Za-z0-9]+", spec.task)]),
         "mlm:architecture": "ResNet",
-        "mlm:tasks": tasks,
+        "mlm:tasks": [task for output in outputs for task in output["tasks"]],
         "mlm:framework": "ONNX",
         "mlm:pretrained": _pretrained(spec) is not None,
         "mlm:pretrained_source": _pretrained(spec),
@@ -141,21 +163,10 @@ def _item(spec: ModelSpec, origin: Origin, variants: list[Variant]) -> dict[str,
                 "bands": list(spec.bands),
                 "input": _array(batch=-1, bands=len(spec.bands), height=size, width=size),
                 "value_scaling": None,
-                "resize_type": "interpolation-area",
+                "resize_type": None if spec.detector else "interpolation-area",
             }
         ],
-        "mlm:output": [
-            {
-                "name": "probability",
-                "description": "Of class 1, calibrated. Each file has its own threshold.",
-                "tasks": tasks,
-                "result": _array(batch=-1),
-                "classification:classes": [
-                    {"value": 0, "name": "negative", "description": "other"},
-                    {"value": 1, "name": "positive", "description": markdown.escape(spec.task)},
-                ],
-            }
-        ],
+        "mlm:output": outputs,
     }
     assets = {
         variant.name: {
@@ -165,7 +176,7 @@ def _item(spec: ModelSpec, origin: Origin, variants: list[Variant]) -> dict[str,
             "bands": bands,
             "mlm:artifact_type": "onnx",
             "mlm:total_parameters": variant.parameters,
-            "sentinel_cls:threshold": variant.threshold,
+            "sentinel_cls:threshold": thresholds[variant.name],
             "sentinel_cls:test_average_precision": variant.average_precision,
             "sentinel_cls:recommended": variant == best,
         }
@@ -185,6 +196,27 @@ def _item(spec: ModelSpec, origin: Origin, variants: list[Variant]) -> dict[str,
         "assets": assets | {"model_card": card},
         "links": [],
     }
+
+
+def _outputs(spec: ModelSpec) -> list[dict[str, Any]]:
+    probability = {
+        "name": "probability",
+        "description": "Of class 1, calibrated. Each file has its own threshold.",
+        "tasks": ["scene-classification"],
+        "result": _array(batch=-1),
+        "classification:classes": [
+            {"value": 0, "name": "negative", "description": "other"},
+            {"value": 1, "name": "positive", "description": markdown.escape(spec.task)},
+        ],
+    }
+    maps = {
+        "name": "maps",
+        "description": "For each cell, the logit of an object's middle, and the logarithms of "
+        "its width, height and area in pixels. Objects lie at the peaks.",
+        "tasks": ["object-detection"],
+        "result": _array(batch=-1, channel=4, height=-1, width=-1),
+    }
+    return [probability, maps] if spec.detector else [probability]
 
 
 def _array(**sides: int) -> dict[str, Any]:

@@ -45,7 +45,8 @@ class RankedRun:
 
 @dataclass(frozen=True)
 class Ranking:
-    """Runs that share their test chips, best first: by test AP, or by validation AP with none."""
+    """Runs that share their test chips, best first: by the map's F1 if all have one, then by test
+    AP, then by validation AP."""
 
     data: str
     test_chips: int
@@ -83,6 +84,8 @@ def rank_runs(workdir: Path) -> Rankings:
         rankings.setdefault(key, empty).runs.append(ranked)
     for ranking in rankings.values():
         ranking.runs.sort(key=_merit, reverse=True)
+        if all(run.map_f1 is not None for run in ranking.runs):
+            ranking.runs.sort(key=lambda run: run.map_f1 or 0, reverse=True)
     return Rankings(list(rankings.values()), left_out)
 
 

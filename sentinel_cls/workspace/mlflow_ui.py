@@ -85,13 +85,21 @@ def _layout(runs: list[Any]) -> dict[str, Any]:
         "selectedColumns": list(widths),
         "columnOrder": list(widths),
         "columnWidths": widths,
-        "orderByKey": "metrics.`test_ap`" if "test_ap" in logged else "metrics.`val_ap`",
+        "orderByKey": f"metrics.`{_sort_key(runs)}`",
         "orderByAsc": False,
         "groupBy": {
             "aggregateFunction": "max",
             "groupByKeys": [{"mode": "dataset", "groupByData": "dataset"}],
         },
     }
+
+
+def _sort_key(runs: list[Any]) -> str:
+    """The map's score, where every evaluated run has one: the map is what is handed over."""
+    tested = [run.data.metrics for run in runs if "test_average_precision" in run.data.metrics]
+    if not tested:
+        return "val_ap"
+    return "map_f1" if all("map_f1" in metrics for metrics in tested) else "test_ap"
 
 
 def _width(header: str) -> int:

@@ -12,6 +12,7 @@ import tifffile
 from pystac.validation import JsonSchemaSTACValidator
 
 import sentinel_cls
+from sentinel_cls.model.spec import DetectorSpec
 from sentinel_cls.reporting.model_card import CARD, ITEM, write_model_card
 from sentinel_cls.workspace.workspace import Workspace
 from tests import make
@@ -33,6 +34,9 @@ def read(folder):
 @pytest.fixture
 def describe(finished, empty, tmp_path):
     """The finished run's card, had it been trained on these chips."""
+
+    for variant in finished.export.variants:
+        (tmp_path / variant.path.name).symlink_to(variant.path)
 
     def write(data, settings=None, **changes):
         cache, run = empty.cache(data, settings), Workspace(finished.project.workdir).trained_run()
@@ -76,6 +80,14 @@ def test_it_says_where_and_when_and_names_stay_text(describe, tmp_path):
     assert list(ground.bounds) == item["bbox"] and not ground.contains(ground.envelope.centroid)
     assert "船" in card and not re.search(r"<b>|\*x|/home", card + json.dumps(item["assets"]))
     assert item["properties"]["mlm:pretrained_source"] == "w.pt"
+
+
+def test_a_detector_says_that_it_finds_objects(describe, chips):
+    card, item = describe(
+        chips, detector=DetectorSpec(zoom=1, log_mean=(), log_std=(), scaled_stem=False)
+    )
+    assert "Finds and counts objects" in card and "Test AP by object" in card
+    assert "object-detection" in item["properties"]["mlm:tasks"]
 
 
 def test_what_is_not_known_is_not_made_up(describe, tmp_path):

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -19,9 +20,14 @@ def test_runs_are_ranked_among_those_that_share_their_test_chips(trained, finish
     scores = [run.test["average_precision"].value for run in shared.runs]
     assert scores[0] == finished.evaluate.test["average_precision"] > scores[1]
 
+    for run_id, f1 in ((finished.train.run_id, 0.2), (second, 0.6)):
+        file = trained.workdir / "runs" / run_id / "evaluation/scores.json"
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(json.dumps({"map": {"f1": f1}}))
     shutil.rmtree(other)
     result = rank_runs(trained.workdir)
     assert len(result.rankings) == 1 and "is missing" in result.left_out[third]
+    assert [run.map_f1 for run in result.rankings[0].runs] == [0.6, 0.2]
 
 
 def test_with_no_run_there_is_nothing_to_rank(project):

@@ -122,6 +122,9 @@ def test_a_run_names_its_data_and_the_list_ranks_runs_on_each(project, chips):
     view = json.loads(json.loads(project.mlflow.get_experiment("1").tags[tag])["state"])
     assert view["orderByKey"] == "metrics.`test_ap`"
     assert project.mlflow.get_run(first).data.metrics["test_ap"] == 0.1235
+    project.mlflow.log_metric(first, "map_f1", 0.5)
+    save_view(Store.of(project.workdir))
+    assert 'orderByKey\\": \\"metrics.`map_f1`' in project.mlflow.get_experiment("1").tags[tag]
     # The seed differs only between data sets.
     assert [c for c in view["selectedColumns"] if "params" in c] == ["params.`train.epochs`"]
 

@@ -135,7 +135,7 @@ class AssetReader:
             return np.count_nonzero(values[values > 0] < _DARK) > _DARK_SHARE * (values > 0).sum()
 
         # Leaves are dark in red, and water and snow in short-wave infrared.
-        bands = [band for band in ("B04", "B12") if band in item.assets]
+        bands: list[str] = [band for band in ("B04", "B12") if band in item.assets]
         bands = bands or [band for band in item.assets if band != SCL]
         return any(self._with_retries(item, band, is_dark) for band in bands)
 

@@ -61,7 +61,7 @@ def clearest(site: Site, acquisitions: Sequence[Acquisition], reader: AssetReade
             if SCL in item.assets and not classes.all():
                 found = reader.read(item, SCL, site.epsg, site.window, step).astype(np.uint8)
                 classes = np.where(classes > 0, classes, found)
-        return int(_CLEAR[classes].sum()), np.count_nonzero(classes), -tile_cloud(acquisition)
+        return int(_CLEAR[classes].sum()), int((classes > 0).sum()), -tile_cloud(acquisition)
 
     return max(acquisitions, key=merit)
 

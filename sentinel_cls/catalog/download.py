@@ -1,31 +1,23 @@
-"""Fetches sites, many reads at a time.
-
-A COG is served in whole blocks, of a megabyte or so. So the sites are cut along the blocks' edges,
-and all that lies in one block is read together: no block is fetched twice.
-"""
+"""Fetches scenes, many reads at a time, in bounded memory."""
 
 import math
 import shutil
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 
-import numpy as np
 import rasterio
-import shapely
 
 from sentinel_cls.bands import SCL
 from sentinel_cls.catalog.assets import AssetError, AssetReader
+from sentinel_cls.catalog.batches import Batch, plan_batches
 from sentinel_cls.catalog.composite import Composite, Compositor, clearest
 from sentinel_cls.catalog.items import Item, acquisitions, tile_cloud
 from sentinel_cls.catalog.recipe import Recipe
 from sentinel_cls.catalog.scenes import Outcome, SceneFile, Source
-from sentinel_cls.catalog.search import Catalog, over
-from sentinel_cls.catalog.sites import METRES, Site, as_box, as_window, cut
+from sentinel_cls.catalog.search import Catalog
+from sentinel_cls.catalog.sites import Site
 from sentinel_cls.errors import CatalogError, StoreError, counted
-from sentinel_cls.geo.grid import Window
 from sentinel_cls.runtime import console
 from sentinel_cls.runtime.console import log
 
@@ -33,24 +25,6 @@ READS = 48  # at a time: they mostly wait
 _BATCHES = 24  # at a time, where they fit in the memory below
 _MEMORY = 2**27
 _GDAL_CACHE = 2**25
-_PIXEL_BYTES = 1.5  # 16 bits of a real scene hardly compress
-
-
-@dataclass
-class Batch:
-    """The parts of sites that lie in one block of the same items."""
-
-    items: set[Item] = field(default_factory=set)
-    parts: list[tuple[SceneFile, Window]] = field(default_factory=list)
-    preferred: Item | None = None  # of the sites' least cloudy acquisition
-
-    @property
-    def epsg(self) -> int:
-        return self.parts[0][0].site.epsg
-
-    @property
-    def pixels(self) -> int:
-        return sum(window.height * window.width for _, window in self.parts)
 
 
 class Download:
@@ -58,7 +32,7 @@ class Download:
 
     def __init__(self, recipe: Recipe, skip_bad: bool) -> None:
         self.recipe, self.skip_bad = recipe, skip_bad
-        self.skipped: dict[Item, str] = {}
+        self.skipped: dict[Item, str] = {}  # and why
         self.catalog = Catalog(recipe)
         self.reader = AssetReader(self.catalog.needs_signing)
         self.outcomes: dict[SceneFile, Outcome] = {}
@@ -74,8 +48,12 @@ class Download:
             cleanup.enter_context(rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE))
             self.reads = _pool(READS, cleanup)
             block = self._block_side([item for file in files for item in found[file.site]])
-            batches = self._plan(files, found, block)
+            batches = plan_batches(files, found, block)
             self._announce(files, batches, block)
+            # Those that were killed between their last part and their file.
+            self.outcomes |= {file: file.assemble() for file in files if not file.waiting}
+            if self.recipe.composite == "least_cloudy":
+                batches = self._by_date(batches, found)
             pool = _pool(self._at_a_time(batches), cleanup)
             with console.progress("Fetching", len(batches)) as advance:
                 for done in as_completed([pool.submit(self._fetch, batch) for batch in batches]):
@@ -93,12 +71,12 @@ class Download:
             try:
                 self.catalog.require_usable(item)
             except CatalogError as error:
-                unusable[item] = error
+                unusable[item] = str(error)
         if unusable and (len(unusable) == len(clear) or not self.skip_bad):
             others = " Or set data.skip_bad=true to go on without it."
-            error = next(iter(unusable.values()))
-            raise error if len(unusable) == len(clear) else CatalogError(f"{error}{others}")
-        self.skipped |= {item: str(error).partition(". ")[0] for item, error in unusable.items()}
+            first = next(iter(unusable.values()))
+            raise CatalogError(first if len(unusable) == len(clear) else first + others)
+        self.skipped |= {item: text.partition(". ")[0] for item, text in unusable.items()}
         usable = set(clear) - set(unusable)
         return {site: [item for item in items if item in usable] for site, items in found.items()}
 
@@ -112,38 +90,16 @@ class Download:
                 self._skip(error)
         raise CatalogError(f"No item can be read: {self.skipped[item]}. Change fetch.catalog.")
 
-    def _plan(
-        self, files: Sequence[SceneFile], found: dict[Site, list[Item]], block: int
-    ) -> list[Batch]:
-        side = min(max(2 * (block // 2), 512), 1024)
-        by_date = self.recipe.composite == "least_cloudy"
-        sites = [file.site for file in files]
-        chosen = self.reads.map(self._clearest, sites, map(found.get, sites)) if by_date else None
-        batches: dict[object, Batch] = defaultdict(Batch)
-        for file in files:
-            site, items = file.site, found[file.site]
-            preferred = next(chosen) if chosen else None
-            with_scl = by_date and all(SCL in item.assets for item in items)
-            file.layers = (*self.recipe.bands, SCL) if with_scl else self.recipe.bands
-            corner = self._corner(items, site.epsg)
-            file.windows = list(_parts(site.ground, corner, side))
-            missing = file.missing_parts()
-            for window in missing:
-                cell = (np.array(window[:2]) - corner) // side
-                batch = batches[site.epsg, site.dates, preferred, file.layers, corner, *cell]
-                batch.parts.append((file, window))
-                batch.items.update(over(items, site.epsg, as_box(window)))
-                batch.preferred = preferred
-            if not missing:  # killed between its last part and its file
-                self.outcomes[file] = file.assemble()
-        return list(batches.values())
-
-    def _corner(self, items: Sequence[Item], epsg: int) -> tuple[int, int]:
-        """Where the blocks start in the tile that most pixels will come from."""
-        item = acquisitions(items, epsg)[0][0]
-        corner = item.assets[self.recipe.bands[0]].corner
-        row, column = corner if corner and item.epsg == epsg else (0, 0)
-        return row - row % 2, column - column % 2
+    def _by_date(self, batches: list[Batch], found: dict[Site, list[Item]]) -> list[Batch]:
+        """A whole scene gets one date, so that is chosen before any of its parts is read."""
+        sites = list(dict.fromkeys(file.site for batch in batches for file, _ in batch.parts))
+        preferred = {}
+        with console.progress("Comparing dates", len(sites)) as advance:
+            chosen = self.reads.map(self._clearest, sites, [found[site] for site in sites])
+            for site, item in zip(sites, chosen, strict=True):
+                preferred[site] = item
+                advance(1)
+        return [part for batch in batches for part in batch.by_preference(preferred)]
 
     def _clearest(self, site: Site, items: list[Item]) -> Item | None:
         while usable := [item for item in items if item not in self.skipped]:
@@ -155,7 +111,7 @@ class Download:
 
     def _announce(self, files: Sequence[SceneFile], batches: list[Batch], block: int) -> None:
         items = {item for batch in batches for item in batch.items}
-        megabytes = sum(self._bytes_to_read(batch, block) for batch in batches) / 1e6
+        megabytes = sum(batch.bytes_to_read(block) for batch in batches) / 1e6
         sizes = [2 * len(file.layers) * file.site.ground.area for file in files]
         log.info(
             f"Fetching {counted(len(files), 'scene')} from {counted(len(items), 'item')}: about "
@@ -169,16 +125,6 @@ class Download:
                 f"Fetching needs {needed / 1e9:,.1f} GB in {files[0].folder}, which has "
                 f"{free / 1e9:,.1f}. Make room, choose another --workdir, or fetch less ground."
             )
-
-    def _bytes_to_read(self, batch: Batch, block: int) -> float:
-        if not batch.items:
-            return 0
-        assets = next(iter(batch.items)).assets
-        metres = np.array([assets[band].metres or METRES for band in self.recipe.bands])
-        bounds = shapely.total_bounds([as_box(window) for _, window in batch.parts])
-        touched = np.ceil((bounds[2:] - bounds[:2]) / block).prod()
-        dates = 1 if batch.preferred else len(acquisitions(batch.items, batch.epsg))
-        return dates * touched * _PIXEL_BYTES * ((block * METRES / metres) ** 2).sum()
 
     def _at_a_time(self, batches: Sequence[Batch]) -> int:
         # For each date, a pixel holds one band, its class and its item; besides, all the bands.
@@ -209,7 +155,9 @@ class Download:
     def _skip(self, error: AssetError) -> None:
         if not (self.skip_bad and error.lasting):
             raise error
-        self.skipped.setdefault(error.item, error.problem)
+        if error.item not in self.skipped:
+            self.skipped[error.item] = error.problem
+            log.warning(f"{error.problem}: going on without this item")
 
     def _source(self, item: Item) -> Source:
         return {
@@ -222,11 +170,7 @@ class Download:
 
 
 def _same_pass(items: Sequence[Item], batch: Batch) -> bool:
-    return bool(batch.preferred) and len(acquisitions([*items, batch.preferred], batch.epsg)) == 1
-
-
-def _parts(ground: shapely.Geometry, corner: tuple[int, int], side: int) -> Iterator[Window]:
-    return (as_window(piece.bounds) for piece in cut(ground, np.full(2, side), corner[::-1]))
+    return bool(batch.preferred and len(acquisitions([*items, batch.preferred], batch.epsg)) == 1)
 
 
 def _pool(threads: int, cleanup: ExitStack) -> ThreadPoolExecutor:

@@ -15,6 +15,7 @@ from sentinel_cls.imagery.dates import Dates
 from sentinel_cls.labels.formats import read_ground_labels
 from sentinel_cls.runtime.files import digest
 
+_FOUR_NUMBERS = re.compile(",".join([r" *(-?\d+\.?\d*) *"] * 4))
 _AREA_CHIP = 64  # an area gets a margin of half this, so that its edge is mapped too
 
 
@@ -72,7 +73,10 @@ def around_labels(data: DataConfig) -> Ground:
     )
 
 
-def of_area(area: Path | tuple[float, float, float, float]) -> Ground:
+def of_area(area: Path | tuple[float, ...]) -> Ground:
+    # Numbers typed without brackets are taken for a path.
+    if isinstance(area, Path) and (numbers := _FOUR_NUMBERS.fullmatch(area.name)):
+        area = tuple(map(float, numbers.groups()))
     if isinstance(area, Path):
         parts = [part for part in shapely.get_parts(read_area(area)) if part.area]
         return Ground(area.name, [str(area)], [(part, None, "") for part in parts], _AREA_CHIP)

@@ -20,6 +20,7 @@ from rasterio.features import rasterize
 
 from sentinel_cls.bands import SCL
 from sentinel_cls.catalog.composite import inside
+from sentinel_cls.catalog.items import Item
 from sentinel_cls.catalog.recipe import Recipe, as_range
 from sentinel_cls.catalog.sites import METRES, Site, as_box, as_window, transform_of
 from sentinel_cls.errors import StoreError
@@ -56,6 +57,7 @@ class SceneFile:
     folder: Path
     windows: list[Window] = field(default_factory=list)  # its parts
     layers: tuple[str, ...] = ()
+    waiting: int = 0  # for so many parts
 
     def __post_init__(self) -> None:
         site, (first, last) = self.site, self.site.dates
@@ -64,7 +66,7 @@ class SceneFile:
         corner = f"{site.window.column * METRES}_{-site.window.row * METRES}"
         zone = f"{site.epsg % 100}{'N' if site.epsg < 32700 else 'S'}"
         self.path = self.folder / f"{first:%Y%m%d}-{last:%Y%m%d}_{zone}_{corner}_{key}.tif"
-        self._lock, self._count = threading.Lock(), 0
+        self._lock = threading.Lock()
 
     def take_over(self, other: Path) -> None:
         """Use the same scene from another folder, in no more space where links are possible."""
@@ -74,9 +76,13 @@ class SceneFile:
             with atomic(self.path) as draft:
                 shutil.copyfile(other, draft)
 
-    def missing_parts(self) -> list[Window]:
-        missing = [window for window in self.windows if not self._part(window).exists()]
-        self._count = len(missing)
+    def expect(self, windows: list[Window], items: Sequence[Item]) -> list[Window]:
+        """Be made of these parts. Returns those that are not on disk yet."""
+        keeps_clouds = self.recipe.composite == "least_cloudy"
+        with_scl = keeps_clouds and all(SCL in item.assets for item in items)
+        self.windows, self.layers = windows, (*self.recipe.bands, *([SCL] if with_scl else []))
+        missing = [window for window in windows if not self._part(window).exists()]
+        self.waiting = len(missing)
         return missing
 
     def add(self, window: Window, values: np.ndarray, items: list[Source]) -> Outcome | None:
@@ -89,8 +95,8 @@ class SceneFile:
         with atomic(self._part(window)) as draft:
             np.savez(draft, values=values, items=json.dumps(items))
         with self._lock:
-            self._count -= 1
-            if self._count:
+            self.waiting -= 1
+            if self.waiting:
                 return None
         return self.assemble()
 
@@ -144,7 +150,7 @@ class SceneFile:
 
     def _join(self, parts: Iterable[Part], mosaic: Path | str, cog: Path | str) -> bool:
         """Write the parts as a COG, unless they hold no pixel."""
-        site, items, filled = self.site, {}, 0
+        site, items, filled = self.site, dict[str, Source](), 0
         height, width = site.window[2:]
         block = min(_BLOCK, 16 * math.ceil(max(height, width, 128) / 16))
         place = {"crs": f"EPSG:{site.epsg}", "transform": transform_of(site.window)}
@@ -155,7 +161,7 @@ class SceneFile:
             for window, values, used in parts:
                 file.write(values, window=_gdal_window(inside(window, site.window)))
                 items |= {item["id"]: item for item in used}
-                filled += np.count_nonzero(values[0])
+                filled += int(np.count_nonzero(values[0]))
             file.descriptions = self.layers
             file.scales = [1 if name == SCL else 1 / DN_SCALE for name in self.layers]
             file.offsets = [
@@ -174,7 +180,7 @@ class SceneFile:
         if self.recipe.composite == "least_cloudy" and items:
             first, last = (date.fromisoformat(items[n]["time"][:10]) for n in (0, -1))
             dates = first, last
-        facts = {"items": items, "empty_pixels": int(empty_pixels)}
+        facts = {"items": items, "empty_pixels": empty_pixels}
         return {DATES_TAG: as_range(dates), FETCH_TAG: json.dumps(facts)}
 
     def _has_pixel(self, file: rasterio.DatasetReader, shape: shapely.Geometry) -> bool:

@@ -85,7 +85,7 @@ class Catalog:
 
         def search_group(group: list[tuple[Site, np.ndarray]]) -> dict[Site, list[Item]]:
             bounds = np.array([bounds for _, bounds in group])
-            items = self._within(*bounds[:, :2].min(0), *bounds[:, 2:].max(0), group[0][0].dates)
+            items = self._within([*bounds[:, :2].min(0), *bounds[:, 2:].max(0)], group[0][0].dates)
             return {site: over(items, site.epsg, site.ground) for site, _ in group}
 
         found: dict[Site, list[Item]] = {}
@@ -138,9 +138,8 @@ class Catalog:
             "(Sentinel-2 passes every five days), and check that longitude comes before latitude."
         )
 
-    def _within(
-        self, west: float, south: float, east: float, north: float, dates: Dates
-    ) -> list[Item]:
+    def _within(self, bounds: Sequence[float], dates: Dates) -> list[Item]:
+        west, south, east, north = bounds
         # Not every API understands a box across 180 degrees.
         spans = [(west, east)] if east <= 180 else [(west, 180), (-180, east - 360)]
         found = {}

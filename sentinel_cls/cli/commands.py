@@ -222,7 +222,7 @@ def predict(
     if not inputs and loaded.fetch.area:
         from sentinel_cls.stages.fetch import scenes_to_map
 
-        inputs = scenes_to_map(loaded, classifier.spec)
+        inputs, loaded = scenes_to_map(loaded, classifier.spec)
     result = run_predict(classifier, inputs or [], out, loaded, overwrite)
     (summaries.as_json if json else summaries.predict)(result)
     sys.stdout.flush()

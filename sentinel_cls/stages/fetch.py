@@ -63,9 +63,12 @@ def run_fetch(config: Config, run: str | None = None, model: PathLike | None = N
     return labels
 
 
-def scenes_to_map(config: Config, spec: ModelSpec) -> list[Path]:
-    """Those that were fetched for `fetch.area`, by this model's recipe under the settings given."""
-    return fetched_area(config, _remembered(spec)).scenes
+def scenes_to_map(config: Config, spec: ModelSpec) -> tuple[list[Path], Config]:
+    """The scenes that were fetched of `fetch.area` for this model, and how to scan them."""
+    found = fetched_area(config, _remembered(spec))
+    if found.record.files and not config.predict.area:  # the scenes reach beyond the polygons
+        config = with_settings(config, {"predict.area": config.fetch.area})
+    return found.scenes, config
 
 
 def _remembered(spec: ModelSpec) -> dict[str, Any]:
@@ -130,10 +133,10 @@ def _complete(
             "fetch.max_cloud, or keep the clouds with fetch.composite=least_cloudy."
             + (f" Left out: {some(skipped, 3)}." if skipped else "")
         )
-    items = {item["id"]: item | {"scenes": []} for used in scenes.values() for item in used}
+    items: dict[str, dict[str, Any]] = {}
     for path, used in scenes.items():
         for item in used:
-            items[item["id"]]["scenes"].append(path.name)
+            items.setdefault(item["id"], item | {"scenes": []})["scenes"].append(path.name)
     write_json(folder / _ITEMS, sorted(items.values(), key=lambda item: item["time"]))
     empty = sum(one.empty_pixels for one in outcomes.values())
     record = Record(

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import socket
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 import sentinel_cls
 from sentinel_cls.catalog.items import Item
 from sentinel_cls.catalog.recipe import Recipe
+from sentinel_cls.catalog.search import Catalog
 from sentinel_cls.errors import CatalogError, ConfigError
 from tests import make, stac
 
@@ -75,6 +77,15 @@ def test_no_network_no_api_and_a_busy_one(job):
     job.server.faults.append(["/search", 503, 99])
     with pytest.raises(CatalogError, match=r"HTTP 503.*Try again later"):
         job.fetch()
+
+
+def test_assets_on_s3_ask_for_credentials(job, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    item = Item.of(pystac.Item.from_dict(job.server.items[0]))
+    item.assets["B04"] = item.assets["B04"]._replace(href="s3://never-read/B04.jp2")
+    with pytest.raises(CatalogError, match=r"needs credentials.*AWS_S3_ENDPOINT"):
+        Catalog(Recipe.of(job.config().fetch)).require_usable(item)
 
 
 def test_all_cloud_is_an_error_and_no_scl_needs_least_cloudy(serve):

@@ -192,10 +192,10 @@ def test_only_the_blocks_around_the_labels_are_read_and_the_size_is_told_first(s
 
 
 def test_a_scene_of_many_blocks_has_no_seams(serve):
-    job, dates = serve(), [stac.layers(n, 1100, clouds=0.3) for n in range(2)]
+    job, dates = serve(), [stac.layers(n, 640, clouds=0.3) for n in range(2)]
     for n, layers in enumerate(dates):
         job.server.add(f"item{n}", f"2024-07-0{n + 1}T10:00:00Z", layers)
-    area = make.geojson(job.folder / "area.geojson", [(make.box(40, 45, 1050, 1055), {})])
+    area = make.geojson(job.folder / "area.geojson", [(make.box(40, 45, 590, 595), {})])
     result = job.fetch({"data.labels": None, "fetch.area": area})
     assert_shows(*result.scenes, clear_median([(layers, 1000) for layers in dates]))
     assert result.empty_share == pytest.approx(0.09, abs=0.01)

@@ -85,9 +85,15 @@ def test_a_model_remembers_its_recipe_and_maps_a_new_year_alike(job, project, co
     for stage in ("fetch", "ingest", "train"):
         run(stage, settings | make.TINY | {"train.epochs": 1})
     assert sentinel_cls.load(workdir=project.workdir).spec.fetch["catalog"] == job.server.url
-    area = {"fetch.area": [9.005, 50.53, 9.03, 50.545], "fetch.dates": "2023"}
+    area = {"fetch.area": "9.005,50.53,9.03,50.545", "fetch.dates": "2023"}
     assert command("predict", "--workdir", project.workdir, *make.sets(area)).status == 2
     fetched = run("fetch", area)
     assert fetched["recipe"]["composite"] == "least_cloudy"
     assert fetched["scenes"][0].rpartition("/")[2].startswith("20230101-20231231")
+    # The same labels in the other year are another test set, and no cache to train on.
+    other_year = settings | {"fetch.dates": "2023"}
+    run("fetch", other_year)
+    for name in ("train", "evaluate"):
+        done = command(name, "--workdir", project.workdir, *make.sets(other_year | make.TINY))
+        assert ("fetch.dates=2023" if name == "train" else "not the run's own data") in done.err
     assert [one["scene"] for one in run("predict", area)["maps"]] == fetched["scenes"]

@@ -28,6 +28,7 @@ class Record(BaseModel):
     recipe: Recipe
     ground: str  # a digest of the labels' or the area's geometries and dates
     files: list[str]  # that they came from
+    for_labels: bool  # or for an area
     size: int  # of the chips that there is room for
     surroundings: bool  # whether there is ground for negatives around the labels
     scenes: dict[str, int]  # each file's bytes
@@ -68,26 +69,35 @@ def finished(workdir: Path) -> Iterator[Fetched]:
 
 
 def with_fetched(config: Config) -> Config:
-    """Where there are labels and no imagery is named: with the folder that was fetched for them."""
+    """With the folder that was fetched for `data.labels`, and the chips that it was fetched for.
+
+    Imagery that is named stays. Settings that mean no fetched folder come back as they are.
+    """
     data, asked = config.data, config.fetch.given().keys() - {"area"}
-    if data.path or data.url or not data.labels:
+    named = Fetched.open(data.path) if data.path else None
+    if named and named.record.for_labels:
+        data = data.model_copy(update={"labels": data.labels or [*map(Path, named.record.files)]})
+        if config.data.labels and data.size and data.unlabelled:
+            return config
+    elif data.path or data.url or not data.labels:
         return config
-    every = list(finished(config.workdir))
-    files = [str(file.resolve()) for file in data.labels]
-    if not asked and not any(set(one.record.files) & set(files) for one in every):
+    every = [] if named else list(finished(config.workdir))
+    files = {str(file.resolve()) for file in data.labels or ()}
+    if not (named or asked or any(files.intersection(one.record.files) for one in every)):
         return config
     from sentinel_cls.catalog.ground import around_labels  # slow to import, and seldom needed
 
     ground = around_labels(data)
-    found = _choose(every, ground, config.fetch, None, data)
-    settings: dict[str, Any] = {"data.path": found.folder, "data.size": found.record.size}
+    found = named or _choose(every, ground, config.fetch, None, data)
+    settings: dict[str, Any] = {"data.path": found.folder, "data.labels": data.labels}
+    settings["data.size"] = data.size or found.record.size
+    settings["data.unlabelled"] = "negative" if ground.surroundings else "ignore"
     if ground.surroundings and not data.unlabelled:
-        settings["data.unlabelled"] = "negative"
         log.warning(
-            "Every label is positive, so the ground fetched around them counts as negative. If it "
-            "holds unlabelled positives, label them or add negatives. data.unlabelled says which"
+            "Every label is positive, so the ground fetched around them counts as negative. Label "
+            "any other positives there. Setting data.unlabelled=negative ends this warning"
         )
-    return with_settings(config, settings | ({"data.size": data.size} if data.size else {}))
+    return with_settings(config, settings)
 
 
 def other_imagery(config: Config, recipe: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -143,6 +143,7 @@ def _complete(
         recipe=recipe,
         ground=ground.key,
         files=ground.files,
+        for_labels=any(name for *_, name in ground.places),
         size=ground.size,
         surroundings=ground.surroundings,
         scenes={path.name: path.stat().st_size for path in sorted(scenes)},

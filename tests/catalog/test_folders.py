@@ -68,8 +68,10 @@ def test_more_labels_fetch_only_the_new_ground_and_keep_the_test_set(job):
 
 def test_positives_alone_take_their_surroundings_as_negative(job, capsys):
     job.label(*((point, {"label": "mine"}) for point in POINTS[10::2]))
-    job.fetch(SMALL)
+    folder = job.fetch(SMALL).folder
     manifest = ingest(job).manifest
+    by_path = ingest(job, {"data.path": folder, "data.labels": None, "data.size": None}).manifest
+    assert by_path.fingerprint == manifest.fingerprint
     assert manifest.positives == 18
     assert manifest.chips > 4 * 18
     assert "the ground fetched around them counts as negative" in capsys.readouterr().err

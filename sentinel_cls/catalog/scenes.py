@@ -15,8 +15,6 @@ import numpy as np
 import rasterio
 import rasterio.shutil
 import shapely
-from affine import Affine
-from rasterio.features import rasterize
 
 from sentinel_cls.bands import SCL
 from sentinel_cls.catalog.composite import inside
@@ -88,8 +86,8 @@ class SceneFile:
     def add(self, window: Window, values: np.ndarray, items: list[Source]) -> Outcome | None:
         """Keep a part. The last one to come completes the scene."""
         ground = self.site.ground
-        if not ground.contains(as_box(window)):
-            values = values * _mask(shapely.clip_by_rect(ground, *as_box(window).bounds), window)
+        if not shapely.within(as_box(window), ground):
+            values = values * _mask(ground, window)
         if len(self.windows) == 1 and window == self.site.window:
             return self._write([(window, values, items)])
         with atomic(self._part(window)) as draft:
@@ -191,16 +189,15 @@ class SceneFile:
         values = file.read(1, window=_gdal_window(inside(window, self.site.window)), out_shape=size)
         if values.all() or not values.any():
             return bool(values.any())
-        return bool(values[_mask(shape, window, step, all_touched=True)].any())
+        return bool(values[_mask(shape.buffer(0.71 * step), window, step)].any())
 
 
 def _gdal_window(window: Window) -> rasterio.windows.Window:
     return rasterio.windows.Window(window.column, window.row, window.width, window.height)
 
 
-def _mask(
-    shape: shapely.Geometry, window: Window, step: int = 1, all_touched: bool = False
-) -> np.ndarray:
-    size = math.ceil(window.height / step), math.ceil(window.width / step)
-    place = Affine(step, 0, window.column, 0, step, window.row)
-    return rasterize([shape], size, transform=place, all_touched=all_touched, dtype="uint8") > 0
+def _mask(shape: shapely.Geometry, window: Window, step: int = 1) -> np.ndarray:
+    """Which of every `step`th pixel of a window have their centre in a shape."""
+    rows, columns = (np.arange(part.start, part.stop, step) + step / 2 for part in window.slices)
+    # Clipped to a copy, which is prepared: threads cannot share a prepared geometry.
+    return shapely.intersects_xy(shape.intersection(as_box(window)), columns, rows[:, None])

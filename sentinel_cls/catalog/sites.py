@@ -6,6 +6,7 @@ Sites are laid out in the pixels of a UTM zone: column = easting / 10, row = -no
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -14,6 +15,8 @@ import numpy as np
 import shapely
 from affine import Affine
 from pyproj import Transformer
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from sentinel_cls.geo.grid import Window
 from sentinel_cls.imagery.dates import Dates
@@ -93,8 +96,8 @@ def cut(
     low, high = (np.reshape(polygon.bounds, (2, 2)) - origin) // step
     corners = np.mgrid[low[0] : high[0] + 1, low[1] : high[1] + 1].reshape(2, -1).T * step + origin
     cells = shapely.box(*corners.T, *(corners + step).T)
-    shapely.prepare(polygon)
-    parts = shapely.get_parts
+    polygon, parts = copy(polygon), shapely.get_parts
+    shapely.prepare(polygon)  # a copy, since threads cannot share a prepared geometry
     pieces = shapely.intersection(cells[shapely.intersects(polygon, cells)], polygon)
     # Where the polygon only touches a cell, there are lines and points too.
     polygons = ([part for part in parts(parts(piece)) if part.area] for piece in pieces)
@@ -113,7 +116,7 @@ def chip_size(positives: Sequence[shapely.Geometry]) -> int:
 def plan_sites(places: Sequence[Place], size: int, surroundings: bool = False) -> list[Site]:
     """Sites with room for a chip of `size` on every place, and with `surroundings` for negatives.
 
-    Those of one zone and the same dates never overlap, so no label gives two chips.
+    A label lies in only one site of its zone and dates, so that it gives only one chip.
     """
     by_dates = defaultdict(list)
     for place in places:
@@ -130,7 +133,7 @@ def plan_sites(places: Sequence[Place], size: int, surroundings: bool = False) -
             for window, ground, inside in _cover(shapes, size, surroundings):
                 labels = [(name, shapes[i]) for i in inside if (name := those[members[i]].name)]
                 sites.append(Site(epsg, window, dates, ground, labels))
-    return sites
+    return sorted(sites, key=lambda site: (site.dates, site.epsg, site.window))
 
 
 @lru_cache(maxsize=256)
@@ -167,7 +170,7 @@ def _zones(geometries: np.ndarray, reach: int) -> np.ndarray:
 def _cover(
     shapes: np.ndarray, size: int, surroundings: bool
 ) -> list[tuple[Window, shapely.Geometry, list[int]]]:
-    """Windows that do not overlap, each with the ground that it needs and the shapes in it."""
+    """Windows, each with the ground that it needs and the shapes in it."""
     extents = np.ptp(shapely.bounds(shapes).reshape(-1, 2, 2), axis=1).max(axis=1)
     pieces = [
         cut(shape, np.full(2, _PIECE)) if extent > _PIECE else [shape]
@@ -178,23 +181,27 @@ def _cover(
         margins = 1.5 * size + np.minimum(np.sqrt(shapely.area(shapes)) / 2, _PIECE)
     else:
         margins = np.full(len(shapes), size / 2 + 2)
-    needed = shapely.bounds([piece for those in pieces for piece in those]) + np.outer(
-        margins[owners], (-1, -1, 1, 1)
-    )
+    cores = shapely.bounds([piece for those in pieces for piece in those])
     step = math.lcm(size, 2) if surroundings else 2  # even, so that 20 m pixels stay whole
-    needed = _snapped(needed, step)
-    windows, count = needed, 0
-    while len(windows) != count:
-        count, joined = len(windows), shapely.union_all(shapely.box(*windows.T))
-        windows = _snapped(shapely.bounds(shapely.get_parts(joined)), step)
-    windows = np.unique(windows, axis=0)
-    centres = shapely.points((needed[:, :2] + needed[:, 2:]) / 2)
-    members = defaultdict(list)
-    for window, piece in shapely.STRtree(centres).query(shapely.box(*windows.T)).T.tolist():
-        members[window].append(piece)
+    needed = _snapped(cores + np.outer(margins[owners], (-1, -1, 1, 1)), step)
+    # Pieces whose ground touches share a window, and so do any that lie in another's window.
+    windows = shapely.bounds(shapely.get_parts(shapely.union_all(shapely.box(*needed.T))))
+    tree = shapely.STRtree(shapely.box(*(cores + np.array([-1, -1, 1, 1])).T))
+    while True:
+        windows = _snapped(windows, step)
+        window, piece = tree.query(shapely.box(*windows.T))
+        holds = csr_array((np.ones(len(piece)), (window, piece)), (len(windows), len(cores)))
+        count, groups = connected_components(holds @ holds.T)
+        if count == len(windows):
+            break
+        joined = np.tile([np.inf, np.inf, -np.inf, -np.inf], (count, 1))
+        np.minimum.at(joined[:, :2], groups, windows[:, :2])
+        np.maximum.at(joined[:, 2:], groups, windows[:, 2:])
+        windows = joined
+    members = np.split(holds.indices, holds.indptr[1:-1])
     return [
-        (as_window(windows[n]), _ground(windows[n], needed[those], step), sorted({*owners[those]}))
-        for n, those in members.items()
+        (as_window(bounds), _ground(bounds, needed[those], step), sorted({*owners[those]}))
+        for bounds, those in zip(windows, members, strict=True)
     ]
 
 

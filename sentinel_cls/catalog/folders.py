@@ -151,7 +151,8 @@ def _choose(
         )
     if not roomy:
         if agreeing:
-            why = "with too little ground around the labels for data.size and data.unlabelled"
+            needs = f"data.size={ground.size}" + (" and negatives" if ground.surroundings else "")
+            why = f"with too little ground around the labels for {needs}"
         elif here:
             why = f"only as {here[0].record.recipe}"
         elif any(set(one.record.files) & set(ground.files) for one in every):

@@ -212,9 +212,9 @@ def _snapped(bounds: np.ndarray, step: int) -> np.ndarray:
 
 
 def _ground(window: np.ndarray, needed: np.ndarray, step: int) -> shapely.Geometry:
-    """The whole window, unless most of it is far from any label. Its edges cut no chip."""
+    """The whole window, unless it is large and mostly far from any label. No chip is cut."""
     corner = window[:2]
     low = corner + step * np.floor((needed[:, :2] - corner) / step)
     high = corner + step * np.ceil((needed[:, 2:] - corner) / step)
     ground, whole = shapely.union_all(shapely.box(*low.T, *high.T)), shapely.box(*window)
-    return whole if ground.area > whole.area / 2 else ground
+    return whole if whole.area < max(2 * ground.area, _PIECE**2) else ground

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sentinel_cls.catalog.folders import other_imagery, under_run, with_fetched
+from sentinel_cls.catalog.folders import other_imagery, under_run
 from sentinel_cls.config.loading import PathLike, data_settings, flatten, under
 from sentinel_cls.config.sections import Config
 from sentinel_cls.dataset.cache import Cache
@@ -119,7 +119,7 @@ def _test_set(
         why = "differ from the run's" if run else "are needed: the model's run is not here"
         raise ConfigError(f"Data settings {why}. Name the labelled set to evaluate on with --data.")
     log.info("These are not the run's own data settings: every chip counts as a test chip")
-    cache = other_set.ingest_for_test(with_fetched(config), model.spec)
+    cache = other_set.ingest_for_test(config, model.spec)
     cache.log_notes()
     return cache, other_set.doubts(cache, model.spec, config)
 

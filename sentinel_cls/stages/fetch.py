@@ -92,12 +92,12 @@ def _model_spec(
 
 def _fetch(ground: Ground, recipe: Recipe, config: Config) -> FetchResult:
     folder = config.workdir / FETCHED / ground.folder_name(recipe)
-    sites, count = ground.sites(recipe), 0
-    output_folder(folder.parent)
-    folder.mkdir(exist_ok=True)
-    with exclusive(folder):
-        done = Fetched.open(folder)
-        if not (done and done.whole):
+    done, count = Fetched.open(folder), 0
+    if not (done and done.whole):
+        sites = ground.sites(recipe)
+        output_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        with exclusive(folder):
             done, count = _complete(folder, sites, ground, recipe, config.data.skip_bad)
     record = done.record
     _warn(record)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from sentinel_cls.catalog.folders import with_fetched
 from sentinel_cls.config.sections import Config
 from sentinel_cls.workspace.workspace import Workspace
 
@@ -31,7 +30,7 @@ def run_ingest(config: Config) -> IngestResult:
     With labels and no imagery named, the imagery is what `fetch` got for those labels.
     """
     caches = Workspace(config.workdir).caches
-    cache, decoded = caches.ingest(with_fetched(config))
+    cache, decoded = caches.ingest(config)
     caches.make_latest(cache)
     cache.log_notes()
     return IngestResult(

@@ -6,7 +6,7 @@ import shapely
 # Less than this share of a chip is the rounding of its neighbour's edge.
 _MIN_OVERLAP = 0.01
 _SEAM = -33  # the longitude at which the globe is cut open: in the Atlantic, not through Fiji
-_BATCH = 4096
+_BATCH = 512  # footprints at a time, each of which may have a hundred neighbours
 
 
 def overlapping(

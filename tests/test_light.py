@@ -1,5 +1,6 @@
 """The light runtime, as a Python that can import only what light/pyproject.toml brings."""
 
+import json
 import os
 import subprocess
 import sys
@@ -8,9 +9,11 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
+import rasterio
 from packaging.requirements import Requirement
 
 import sentinel_cls
+from tests import make
 
 ROOT = Path(sentinel_cls.__file__).parents[1]
 FULL, LIGHT = (tomllib.loads((f / "pyproject.toml").read_text()) for f in (ROOT, ROOT / "light"))
@@ -49,12 +52,33 @@ def test_it_is_the_same_package_with_fewer_libraries():
     assert others <= listed
 
 
+def test_it_maps_and_labels_as_the_full_install_does(light, finished, chips, tmp_path):
+    model, scene = finished.variants["fp32"].path, tmp_path / "scene.tif"
+    values = make.numbers(make.FOUR, (96, 96))
+    values[:, :48] = make.numbers(make.FOUR, (48, 96), positive=True)
+    make.geotiff(scene, values, make.FOUR, make.place(0), compress="lzw")
+    predict = "-m", "sentinel_cls", "predict", "--json", "--model", model
+    done = light(*predict, scene, "--out", tmp_path / "light.tif")
+    assert done.returncode == 0, done.stderr
+    full = sentinel_cls.load(model)
+    expected = full.predict_scene(scene, tmp_path / "full.tif")
+    assert json.loads(done.stdout)["maps"][0]["count"] == expected.count > 0
+    with rasterio.open(tmp_path / "light.tif") as ours, rasterio.open(tmp_path / "full.tif") as its:
+        assert ours.read() == pytest.approx(its.read(), abs=1e-5, nan_ok=True)
+
+    larger = tmp_path / "chip.tif"  # resized without OpenCV
+    make.geotiff(larger, values[:, 30:53, :23], make.FOUR, make.place(0), compress="lzw")
+    (answer,) = json.loads(light(*predict, larger).stdout)["predictions"]
+    assert answer["probability"] == pytest.approx(full.predict(larger)[0].probability, abs=1e-5)
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
         "-m sentinel_cls train",
         "-m sentinel_cls run",
         "-m sentinel_cls ui",
+        "-m sentinel_cls predict --model models:/a@b",
     ],
 )
 def test_asking_for_more_says_what_to_install(light, arguments):

@@ -31,7 +31,13 @@ TINY = {
     "train.device": "cpu",
 }
 
-DETECTOR = {"model.stages": 1, "model.input_size": None, "train.epochs": 3, "train.batch_size": 4}
+DETECTOR = {
+    "model.stages": 1,
+    "model.input_size": None,
+    "train.epochs": 3,
+    "train.batch_size": 4,
+    "train.ensemble": 1,
+}
 
 
 def numbers(bands=ESA, shape=(16, 16), seed=0, positive=False):

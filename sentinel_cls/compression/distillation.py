@@ -48,7 +48,7 @@ def distil(pruned: Network, original: Model, cache: Cache, config: Config) -> No
         log.info(f"Distillation {epoch}/{epochs}: validation AP {quality:.3f}")
 
     with set_up(settings.device, settings.precision, settings.deterministic) as hardware:
-        whole = Model(original.networks, flips=original.flips).frozen().to(hardware.device)
+        whole = Model(original.networks, views=original.views).frozen().to(hardware.device)
         teacher = whole.aligned_maps if pruned.spec.detector else whole
         trainer_for(pruned.spec)(
             pruned, cache, pruned.spec, settings, recipe, hardware, teacher=teacher

@@ -214,8 +214,8 @@ class TrainConfig(Section):
     """Use `torch.compile`. It pays back only in long runs."""
     cuda_graphs: bool | None = None
     """Replay each step from a CUDA graph. Unset: where that can be done."""
-    ensemble: Count = 1
-    """Train this many models on as many grouped folds, and save them as one."""
+    ensemble: Count | None = None
+    """Train so many networks on as many folds, saved as one. Unset: 1, or 3 for a detector."""
     patience: Count | None = None
     """Stop after this many epochs without a better validation score."""
     augment: tuple[dict[str, Any], ...] = ()

@@ -102,7 +102,9 @@ def fold_splits(cache: Cache, fold: int, folds: int) -> np.ndarray:
     graph = LeakageGraph(cache.column("digest").tolist(), [""] * len(splits), footprints)
     splits[(splits == "train") & graph.touching(splits == "val")] = EXCLUDED
     if lacking := _lacking(splits, cache.labels, ("train", "val")):
-        raise LabelError(f"In fold {fold + 1} of {folds}, {lacking}. Lower sweep.folds.")
+        raise LabelError(
+            f"In fold {fold + 1} of {folds}, {lacking}. Lower sweep.folds or train.ensemble."
+        )
     return splits
 
 

@@ -25,11 +25,11 @@ class Model(nn.Module):
         self,
         networks: Sequence[nn.Module],
         spectral: SpectralModel | None = None,
-        flips: bool = False,
+        views: int = 1,
     ) -> None:
         super().__init__()
         self.networks: Any = nn.ModuleList(networks)
-        self.spectral, self.flips = spectral, flips
+        self.spectral, self.views = spectral, views
         self.alignment = next((m.alignment for m in self.modules() if isinstance(m, Detector)), 0)
         self.eval()
 
@@ -48,7 +48,11 @@ class Model(nn.Module):
         return self.aligned_maps(functional.pad(images, (0, width, 0, height), "replicate"))
 
     def aligned_maps(self, images: Tensor) -> Tensor:
-        return _mean(mean_of_flips(n, images) if self.flips else n(images) for n in self.networks)
+        """Each member of an ensemble takes the next mirror images."""
+        return _mean(
+            mean_of_flips(network, images, number * self.views, self.views)
+            for number, network in enumerate(self.networks)
+        )
 
     @property
     def size(self) -> int:
@@ -58,7 +62,7 @@ class Model(nn.Module):
     def frozen(self) -> "Model":
         """The same function, faster, and no longer to be trained or saved."""
         return Model(
-            [FrozenNetwork(network) for network in self.networks], self.spectral, self.flips
+            [FrozenNetwork(network) for network in self.networks], self.spectral, self.views
         )
 
 
@@ -77,9 +81,9 @@ def load_model(path: Path) -> tuple[Model, ModelSpec]:
         states = [first, *(under_prefix(state, _prefix(n)) for n in range(1, spec.members))]
         spectral = under_prefix(state, _SPECTRAL)
         networks = [make_network(spec, member) for member in states]
-        flips = bool(spec.detector and spec.detector.flips)
+        views = spec.detector.views if spec.detector else 1
         return Model(
-            networks, SpectralModel(spec.bands, spectral) if spectral else None, flips
+            networks, SpectralModel(spec.bands, spectral) if spectral else None, views
         ), spec
     except (ValueError, KeyError, RuntimeError) as error:
         raise damaged(path, error) from error

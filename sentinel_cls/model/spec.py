@@ -34,7 +34,7 @@ class DetectorSpec(BaseModel, frozen=True):
     log_mean: tuple[float, ...]
     log_std: tuple[float, ...]
     scaled_stem: bool  # the stem takes `ModelSpec.stem`'s scaling, not logarithms
-    flips: bool = True  # maps are averaged over four mirror images
+    views: int = 4  # the mirror images that each network's maps are averaged over
     rule: DecisionRule = DecisionRule(1.0, 0.0, 0.5)  # for detections
 
     def probability(self, logits: np.ndarray) -> np.ndarray:

@@ -73,8 +73,9 @@ def _export(run: Run, cache: Cache, config: Config, folder: Path) -> ExportResul
     original, spec = load_model(run.model)
     log.info(f"Pruning away about {config.export.prune:.0%} of the FLOPs")
     examples = torch.from_numpy(_training_chips(cache, spec, _PIXELS_FOR_PRUNING))
-    # The student of a detector takes one look where its teacher takes four.
-    share = max(0, 1 - (1 - config.export.prune) * (4 if original.flips else 1))
+    # The student of a detector takes one view where its teacher takes several.
+    passes = original.views * len(original.networks) if spec.detector else 1
+    share = max(0, 1 - (1 - config.export.prune) * passes)
     student = prune(original.networks[0], examples, share)
     distil(student, original, cache, config)
     pruned = Model([student], original.spectral)
@@ -89,8 +90,8 @@ def _export(run: Run, cache: Cache, config: Config, folder: Path) -> ExportResul
         small = graphs.quantise(bare, spec, _training_chips(cache, spec, _PIXELS_FOR_CALIBRATION))
         for name, graph in zip(names, (bare, small), strict=True):
             own = spec.model_copy(update={"variant": name, "members": len(network.networks)})
-            own = own.with_detector(flips=network.flips) if own.detector else own
-            own = _calibrated(graph, own, run, cache, config)
+            own = own.with_detector(views=network.views) if own.detector else own
+            own = _calibrated(graph, own, run, cache, config, spec.members > 1)
             onnx.save(graphs.finish(graph, own), folder / f"{name}.onnx")
             sizes[name] = network.size
             if name == "pruned":
@@ -124,7 +125,12 @@ def _training_chips(cache: Cache, spec: ModelSpec, pixels: int) -> np.ndarray:
 
 
 def _calibrated(
-    bare: onnx.ModelProto, spec: ModelSpec, run: Run, cache: Cache, config: Config
+    bare: onnx.ModelProto,
+    spec: ModelSpec,
+    run: Run,
+    cache: Cache,
+    config: Config,
+    from_ensemble: bool,
 ) -> ModelSpec:
     session, rows = onnx_session(bare.SerializeToString()), cache.indices("val")
     batches = (cache.reflectance(rows[at : at + 16], spec.bands) for at in range(0, len(rows), 16))
@@ -137,7 +143,7 @@ def _calibrated(
             spec.detector.zoom,
         )
         spec = spec.with_detector(rule=fit_object_rule(matches(scans), config.evaluate))
-    if config.train.ensemble > 1:
+    if from_ensemble:
         # Its members learnt from these chips, so a variant takes over its out-of-fold calibration.
         if spec.variant == "fp32":
             return spec

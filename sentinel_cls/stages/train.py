@@ -79,37 +79,41 @@ def _train(
     from sentinel_cls.training.detection import trainer_for
     from sentinel_cls.training.distributed import join
     from sentinel_cls.training.finishing import finish
-    from sentinel_cls.training.prepare import prepare
+    from sentinel_cls.training.prepare import member_folds, prepare
 
     hardware = cleanup.enter_context(
         set_up(settings.device, settings.precision, settings.deterministic)
     )
     context = cleanup.enter_context(join(hardware.device))
-    count = settings.ensemble
-    folds = [with_fold(cache, (k, count)) for k in range(count)] if count > 1 else [cache]
-    spec, state, recipe = context.from_main(
-        lambda: prepare(config, folds[0], hardware, context.size)
-    )
-    if spec.fingerprint != cache.manifest.fingerprint:
-        raise TrainingError("The machines' caches differ. Copy one work directory's cache to all.")
-    members = []
+    folds, members = member_folds(config, cache, role.parent is not None), []
+    count = len(folds)
     for number, fold in enumerate(folds):
         seeded = settings.model_copy(update={"seed": settings.seed + number})
+        own = config.model_copy(update={"train": seeded})
+        # All members are fitted to the first fold's statistics, since they share one input.
+        spec, state, recipe = context.from_main(
+            partial(prepare, own, folds[0], hardware, context.size, count)
+        )
+        if spec.fingerprint != cache.manifest.fingerprint:
+            raise TrainingError(
+                "The machines' caches differ. Copy one work directory's cache to all."
+            )
+        if members:  # a resumed run keeps its own input, whatever today's device suggests
+            spec = members[0].network.spec
         trainer = trainer_for(spec).of(spec, state, fold, seeded, recipe, hardware, context)
         if number == 0:
             begin = partial(RunRecorder.begin, recorder, recipe.model_dump(), trainer.facts(), role)  # type: ignore[arg-type]
             run, resumed = context.from_main(begin)
         trainer = trainer.resuming(run.member_checkpoint(number), Recipe(**run.record.recipe))
-        spec, recipe = trainer.spec, trainer.recipe
         log.info(f"Training {run.record.name}: {trainer}")
         progress = trainer.fit(partial(_report, recorder, number, count))
         if number < count - 1:
             trainer.save()
         members.append(trainer.held_out())
 
-    model, spec, rows, logits, objects = finish(members, spec, config.evaluate)
+    model, spec, rows, logits, objects = finish(members, trainer.spec, config.evaluate)
     labels, seconds = cache.labels[rows], time.perf_counter() - started
-    quality = average_precision(labels, logits)
+    quality = objects.matches.average_precision() if objects else average_precision(labels, logits)
     if recorder:
         save_model(run.model, model, spec.model_copy(update={"run_id": run.id}))
         if objects:

@@ -22,7 +22,8 @@ from sentinel_cls.training.loop import Trainer
 from sentinel_cls.training.step import TEACHER_SHARE
 from sentinel_cls.training.windows import Ground, WindowBatches, WindowSampler, grounds_of
 
-_SCAN_PIXELS = 2**23  # of network input, in a scan between epochs
+# Of network input, in a scan between epochs. Validation is only watched, and gets less.
+_SCAN_PIXELS = {"train": 2**23, "val": 2**21, "test": 2**21}
 _FALSE_PER_OBJECT = 6  # false detections that a scan adds to the draws
 _FADE = 0.5  # of an earlier scan's mistakes, at each new one
 
@@ -59,7 +60,7 @@ def scan_ground(
         for tile in tiles(g.shape, zoom)
     ]
     chosen: dict[int, list[Tile]] = {}
-    left = math.inf if sample is None else _SCAN_PIXELS / zoom**2
+    left = math.inf if sample is None else _SCAN_PIXELS[split] / zoom**2
     for index in np.random.default_rng(sample or 0).permutation(len(every)):
         number, tile = every[index]
         if left > 0 and grounds[number].mask(split, tile.kept).any():
@@ -126,7 +127,7 @@ class DetectorTrainer(Trainer):
     def held_out(self) -> Member:
         """Once it is fitted. Chips and ground are scored as the saved model will score them."""
         assert self.spec.detector
-        model = Model([self.network], flips=self.spec.detector.flips).frozen()
+        model = Model([self.network], views=self.spec.detector.views).frozen()
         detect, cache = detecting(model, Hardware(self.hardware.device, "fp32")), self.cache
         rows = cache.indices("val")
         parts = np.array_split(rows, math.ceil(len(rows) * self.spec.input_size**2 / 2**17))
@@ -152,7 +153,7 @@ class DetectorTrainer(Trainer):
         quality = self.context.from_main(
             lambda: matches(scans("val", sample=0)).average_precision()
         )
-        if progress.epoch < self.recipe.epochs - 1 or progress.epoch == 1 < self.recipe.epochs:
+        if progress.epoch < self.recipe.epochs:
             new = self.context.from_main(
                 lambda: self._mistakes(scans("train", sample=progress.epoch))
             )

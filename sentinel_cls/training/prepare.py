@@ -2,6 +2,7 @@
 
 import copy
 import math
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,7 @@ from sentinel_cls.bands import CIRRUS, spectral
 from sentinel_cls.config.sections import Config
 from sentinel_cls.dataset.cache import Cache
 from sentinel_cls.dataset.objects import hold_objects, lengths, split_scenes
-from sentinel_cls.errors import ConfigError
+from sentinel_cls.errors import ConfigError, LabelError
 from sentinel_cls.imagery import pixels
 from sentinel_cls.model import weights
 from sentinel_cls.model.backbone import (
@@ -29,16 +30,31 @@ from sentinel_cls.runtime.devices import Hardware
 from sentinel_cls.training import recipe
 from sentinel_cls.training.model import TrainingModel
 from sentinel_cls.training.recipe import Recipe
+from sentinel_cls.workspace.workspace import with_fold
 
 # Cirrus hardly varies on clear days, and standardising it would make its noise a feature.
 _SMALLEST_STD = 0.01
 # Gradients, workspaces and fragmentation come on top of the activations that are kept.
 _HEADROOM = 3
 _SAMPLED_CHIPS = 500
+_DETECTORS, _MANY_OBJECTS = 3, 1000
+
+
+def member_folds(config: Config, cache: Cache, is_trial: bool) -> list[Cache]:
+    """The split of each network to train. A detector of few objects is an ensemble unasked: three
+    short trainings find more than one long one, and every object helps to set the threshold."""
+    if asked := config.train.ensemble:
+        return [with_fold(cache, (k, asked)) for k in range(asked)] if asked > 1 else [cache]
+    if not is_trial and 0 < len(_training_objects(config, cache)) < _MANY_OBJECTS:
+        with suppress(LabelError):  # too few scenes or blocks to divide
+            folds = [with_fold(cache, (k, _DETECTORS)) for k in range(_DETECTORS)]
+            if all(len(_training_objects(config, fold)) for fold in folds):
+                return folds
+    return [cache]
 
 
 def prepare(
-    config: Config, cache: Cache, hardware: Hardware, processes: int
+    config: Config, cache: Cache, hardware: Hardware, processes: int, members: int = 1
 ) -> tuple[ModelSpec, State, Recipe]:
     torch.default_generator.manual_seed(config.train.seed)
     settings, device_type = config.train, hardware.device.type
@@ -65,6 +81,7 @@ def prepare(
         spec, state = _as_detector(
             config, spec, state, cache, float(np.median(objects)), bool(pretrained.scaling)
         )
+        spec = spec.with_detector(views=math.ceil(4 / members))
         windows = (
             settings.batch_size if isinstance(settings.batch_size, int) else max(16, 4 * passes)
         )
@@ -74,6 +91,7 @@ def prepare(
             recipe.detector_recipe(
                 config,
                 objects=len(objects),
+                members=members,
                 batch_size=windows,
                 freeze=freeze,
                 train_stem=train_stem,

@@ -14,7 +14,7 @@ SMALL_CHIP = 128
 _LARGEST_ON_CPU = 192
 _STEPS_WANTED = 300
 _OBJECT_LENGTH = 15  # input pixels: a few cells of a detector's second stage
-_DETECTOR_STEPS = 400  # in an epoch, at most
+_DETECTOR_STEPS = 540  # in an epoch, over all members: three take four minutes on two cores
 _BACKBONE_FACTOR = 0.15  # a detector's decoder starts from nothing, and its backbone does not
 _EARLY_SHARE, _EARLY_SIZE = 0.6, 2 / 3  # of the epochs on a CPU, and of the input size in those
 
@@ -100,21 +100,22 @@ def detector_recipe(
     config: Config,
     *,
     objects: int,
+    members: int,
     batch_size: int,
     freeze: int,
     train_stem: bool,
     device_type: str,
 ) -> Recipe:
     settings, pretrained = config.train, config.model.weights != "random"
-    # Each epoch shows an object some 20 times. On two cores, the most steps take four minutes.
-    most = _DETECTOR_STEPS if device_type == "cpu" else 4 * _DETECTOR_STEPS
+    most = _DETECTOR_STEPS // min(members, 3) * (1 if device_type == "cpu" else 4)
     return Recipe(
-        epochs=settings.epochs or 5,
+        epochs=settings.epochs or (3 if pretrained else 6),
         lr=settings.lr or (6e-3 if settings.optimizer == "adamw" else 3e-2),
         batch_size=batch_size,
         freeze=freeze,
         train_stem=train_stem,
         enable_epoch=2**31 if pretrained else 0,
-        steps_per_epoch=min(max(3 * objects, 30), most),
+        # More showings of the same objects only learn their labels' mistakes.
+        steps_per_epoch=min(max(2 * objects, 30), most),
         backbone_factor=_BACKBONE_FACTOR if pretrained else 1.0,
     )

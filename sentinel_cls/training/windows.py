@@ -139,10 +139,8 @@ class WindowBatches:
     streams = True
 
     def __call__(self, plan: Sequence[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
-        if self.device.type == "cpu":  # threads would take their cores from the network
-            yield from map(self._batch, plan)
-            return
-        with ThreadPoolExecutor(workers := min(4, cores_per_process())) as pool:
+        workers = 1 if self.device.type == "cpu" else min(4, cores_per_process())
+        with ThreadPoolExecutor(workers) as pool:
             for windows, targets in map_ahead(pool, self._batch, plan, 2 * workers):
                 yield windows.to(self.device), targets.to(self.device)
 

@@ -13,7 +13,7 @@ import rasterio
 
 import sentinel_cls
 from sentinel_cls.errors import StoreError
-from sentinel_cls.model.files import load_model, save_model
+from sentinel_cls.model.model import load_model, save_model
 from sentinel_cls.runtime.files import write_text
 from sentinel_cls.workspace.mlflow_file import keep_up
 from tests import make

@@ -8,6 +8,7 @@ import pytest
 import shapely
 import torch
 
+import sentinel_cls
 from sentinel_cls.dataset.objects import are_countable
 from sentinel_cls.errors import ConfigError
 from sentinel_cls.labels.samples import SceneLabels
@@ -106,8 +107,9 @@ def test_a_final_ensemble_of_detectors_scores_its_map_out_of_fold(project, tmp_p
     make.harbours(tmp_path / "d")
     project.ingest(tmp_path / "d", NEGATIVE | {"split.test": 0})
     monkeypatch.setattr("sentinel_cls.training.recipe._DETECTOR_STEPS", 10)
-    project.train(make.DETECTOR | {"train.epochs": 1, "train.ensemble": 2})
+    project.train(make.DETECTOR | {"train.epochs": 1, "train.ensemble": None})
     evaluated = project.evaluate()
+    assert sentinel_cls.load(workdir=project.workdir).spec.members == 3
     assert evaluated.map["objects"] == 30 and "out-of-fold ground" in evaluated.verdict[0]
 
 

@@ -67,12 +67,14 @@ class SplitScene:
 
     def split_at(self, places: np.ndarray) -> np.ndarray:
         """For places (n, 2), as column and row."""
-        if len(set(self.splits)) == 1:
+        if self._is_whole:
             return np.full(len(places), self.splits[0])
         return self.splits[self._centres.query(places, p=np.inf)[1]]
 
     def mask(self, split: str, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """(rows, columns): whether each of those places belongs to `split`."""
+        if self._is_whole:
+            return np.full((len(rows), len(columns)), self.splits[0] == split)
         (xs, at_x), (ys, at_y) = (
             np.unique(v // _CELL, return_inverse=True) for v in (columns, rows)
         )
@@ -93,6 +95,10 @@ class SplitScene:
         ground = labelled_ground(self.labels, self.chip.max())
         shapely.prepare(ground)
         return ground
+
+    @cached_property
+    def _is_whole(self) -> bool:
+        return len(set(self.splits)) == 1
 
     @cached_property
     def _centres(self) -> Any:

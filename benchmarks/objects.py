@@ -49,6 +49,8 @@ def run(options: Namespace, scratch: Path) -> Table:
     for (task, (folder, labels, folds)), (version, source) in product(
         tasks.items(), sources.items()
     ):
+        if source and task == "ships" and not options.whole:
+            continue
         scenes = sorted(folder.glob("*.tif"))
         rows = np.array([_fold(scenes[k::_FOLDS], labels, scratch, source) for k in range(folds)])
         total = rows[:, :3].sum(0).astype(int)

@@ -31,7 +31,9 @@ def run(options: Namespace, scratch: Path) -> Table:
         results: dict[str, list[tuple[float, float, float]]] = {version: [] for version in sources}
         # In turns, so that a busy minute of the machine falls on both.
         for folder, seed, (version, source) in product(
-            folders, range(options.seeds), sources.items()
+            folders if options.whole or not arguments else folders[:1],
+            range(options.seeds),
+            sources.items(),
         ):
             given = "--data", folder, "--set", f"train.seed={seed}", *arguments
             seconds = files_to_model(work, *given, source=source)
@@ -46,7 +48,8 @@ def run(options: Namespace, scratch: Path) -> Table:
             log.info(f"    {folder.name}, {version}: {np.round(results[version][-1], 4)}")
         for version, rows in results.items():
             seconds, evaluating, scores = np.array(rows).T
-            shown = (f"{score:.4f}" for score in scores.reshape(len(TASKS), -1).mean(1))
+            shown = [f"{score:.4f}" for score in scores.reshape(-1, options.seeds).mean(1)]
+            shown += [""] * (len(TASKS) - len(shown))
             table.add(
                 weights,
                 version,

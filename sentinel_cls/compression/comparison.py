@@ -69,9 +69,10 @@ def table_row(variant: Variant, recommended: Path) -> tuple[str, ...]:
 class Judge:
     """Measures files. The first one is the original, against which the others are held."""
 
-    def __init__(self, cache: Cache, max_loss: float) -> None:
+    def __init__(self, cache: Cache, max_loss: float, held_out: float | None = None) -> None:
+        """`held_out` is an ensemble's out-of-fold AP on the validation chips or ground."""
         self.cache, self.max_loss = cache, max_loss
-        self.floor = 0.0
+        self.floor, self._held_out = 0.0, held_out
         self._decisions: np.ndarray | None = None
 
     def measure(self, name: str, file: Path, final_path: Path, parameters: int) -> Variant:
@@ -96,6 +97,9 @@ class Judge:
         decisions = probabilities >= model.threshold
         if self._decisions is None:
             self._decisions, self.floor = decisions, on_val - self.max_loss
+        floor = self.floor
+        if self._held_out is not None and model.spec.members == 1:
+            floor = min(floor, self._held_out - self.max_loss)  # the ensemble knows these labels
         chips = cache.reflectance(np.resize(val, 2 * model.batch_size), model.bands)
         return Variant(
             name=name,
@@ -109,5 +113,5 @@ class Judge:
             agreement=float(np.mean(decisions == self._decisions)),
             threshold=model.threshold,
             # FP32 is the original: rounding alone must not leave nothing to recommend.
-            passed=on_val >= self.floor or name == "fp32",
+            passed=on_val >= floor or name == "fp32",
         )

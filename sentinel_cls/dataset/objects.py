@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from sentinel_cls.dataset.cache import SPLITS, Cache
+from sentinel_cls.dataset.cache import Cache
 from sentinel_cls.dataset.ground import read_ground
 from sentinel_cls.labels.samples import SceneLabels
 
@@ -110,8 +110,8 @@ class SplitScene:
 def split_scenes(cache: Cache) -> list[SplitScene]:
     """Those that gave any chip. None do in a cache of chip files."""
     rows: dict[str, list[int]] = {}
-    for row in cache.indices(*SPLITS):
-        rows.setdefault(cache.rows[row]["path"], []).append(row)
+    for row, chip in enumerate(cache.rows):  # excluded ones too: their ground is nobody's
+        rows.setdefault(chip["path"], []).append(row)
     return [
         SplitScene(
             number,

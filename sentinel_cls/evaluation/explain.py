@@ -52,7 +52,7 @@ def grad_cam(model: Classifier, chips: np.ndarray, toward: np.ndarray) -> np.nda
             hook.remove()
     # The last stage of a small chip is 2 or 3 cells wide, which shows nothing.
     features = next((m for m in reversed(maps) if m.shape[-1] >= 6), maps[0])
-    signs = torch.tensor(np.where(toward, 1.0, -1.0), device=backend.device)
+    signs = torch.tensor(np.where(toward, 1, -1), device=backend.device)
     (gradient,) = torch.autograd.grad((logits * signs).sum(), features)
     heat = (gradient.mean((2, 3), keepdim=True) * features).sum(1, keepdim=True).relu()
     return (heat / heat.amax((2, 3), keepdim=True).clamp(min=1e-12))[:, 0].detach().cpu().numpy()

@@ -162,6 +162,12 @@ def _hidden(out: Path) -> tuple[Path, Path]:
     return out.with_name(f".{out.stem}.backdrop.png"), out.with_name(f".{out.stem}.candidates.npy")
 
 
+def peak_cells(out: Path, windows: WindowGrid) -> tuple[np.ndarray, np.ndarray] | None:
+    """The cells of a detector's map that hold a candidate."""
+    file = _hidden(out)[1]
+    return windows.cells_at(Candidates.of(np.load(file)).middles) if file.exists() else None
+
+
 def _keep(out: Path, scanned: Scanned) -> None:
     backdrop, candidates = _hidden(out)
     with atomic(backdrop) as draft:
@@ -169,6 +175,8 @@ def _keep(out: Path, scanned: Scanned) -> None:
     if scanned.candidates:
         with atomic(candidates) as draft:
             np.save(draft, scanned.candidates.table)
+    else:
+        candidates.unlink(missing_ok=True)
 
 
 def _recall(out: Path, scores: np.ndarray, finds_objects: bool) -> Scanned | None:

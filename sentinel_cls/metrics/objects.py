@@ -10,6 +10,7 @@ from sentinel_cls.config.sections import EvaluateConfig
 from sentinel_cls.metrics.decision import DecisionRule, calibrate, choose_threshold, sigmoid
 from sentinel_cls.metrics.ranking import average_precision, ratio
 from sentinel_cls.metrics.scores import Estimate
+from sentinel_cls.runtime.console import log
 
 TOLERANCE = 3  # pixels that a detection's middle may lie beside its object
 _RESAMPLES = 2000
@@ -65,22 +66,26 @@ def fit_object_rule(matches: Matches, goal: EvaluateConfig) -> DecisionRule:
     """A detection's probability is that of being a labelled object."""
     if not matches.hits.any():
         return DecisionRule(1.0, 0.0, 0.5)
-    slope, intercept = calibrate(matches.hits.astype(int), matches.logits)
-    probabilities, missed = (
+    labels = matches.hits.astype(int)
+    slope, intercept = calibrate(labels, matches.logits)
+    probabilities, reach = (
         sigmoid(slope * matches.logits + intercept),
-        matches.objects - matches.hits.sum(),
+        labels.sum() / matches.objects,
     )
-    if goal.min_precision is None and goal.min_recall is None:
-        # By the hits that the calibration expects: a few dozen real ones make a ragged curve.
-        ranked, weight = np.sort(probabilities)[::-1], goal.beta**2
-        merit = ranked.cumsum() / (weight * matches.objects + np.arange(1, len(ranked) + 1))
-        best = int(merit.argmax())
-        return DecisionRule(
-            slope, intercept, float(ranked[best] + np.append(ranked, 0)[best + 1]) / 2
-        )
-    labels = np.append(matches.hits, np.ones(missed)).astype(int)
-    threshold = choose_threshold(labels, np.append(probabilities, np.zeros(missed)), goal)
-    return DecisionRule(slope, intercept, threshold)
+    if goal.min_recall is not None:  # objects with no candidate are missed at any threshold
+        if goal.min_recall > reach:
+            log.warning(
+                f"No threshold finds {goal.min_recall:.0%} of the objects, only {reach:.0%}"
+            )
+        goal = EvaluateConfig(min_recall=min(1, goal.min_recall / reach))
+    if goal.min_precision is not None or goal.min_recall is not None:
+        return DecisionRule(slope, intercept, choose_threshold(labels, probabilities, goal))
+    # By the hits that the calibration expects: a few dozen real ones make a ragged curve.
+    ranked = np.sort(probabilities)[::-1]
+    best = (
+        ranked.cumsum() / (goal.beta**2 * matches.objects + 1 + np.arange(len(ranked)))
+    ).argmax()
+    return DecisionRule(slope, intercept, float(ranked[best] + np.append(ranked, 0)[best + 1]) / 2)
 
 
 def map_estimates(counts: np.ndarray) -> dict[str, Estimate]:

@@ -77,6 +77,13 @@ def run_evaluate(
             classifier = load(owner.model, device=owner.device(config))
         spec = classifier.spec
         cache, warnings = _test_set(config, workspace, owner, classifier)
+        if owner and owner.out_of_fold.exists() and not len(cache.indices("test")):
+            if spec.variant not in ("trained", "fp32"):
+                raise ConfigError(
+                    "This run has no test set, and only its trained model has out-of-fold scores. "
+                    f"To evaluate {spec.variant}, name another labelled set with --data."
+                )
+            cache = workspace.cache_of(owner)  # newer labels have no such scores
         own = cache.manifest.fingerprint == spec.fingerprint
         goal = (under(config, owner.record.settings) if owner else config).evaluate
         if owner and tracker and not model and not cache.manifest.test_only:

@@ -19,6 +19,7 @@ from sentinel_cls.inference.backends import onnx_session
 from sentinel_cls.inference.loading import load
 from sentinel_cls.metrics.decision import fit_decision_rule
 from sentinel_cls.metrics.objects import fit_object_rule
+from sentinel_cls.metrics.ranking import average_precision
 from sentinel_cls.model.model import Model, load_model, save_model
 from sentinel_cls.model.spec import ModelSpec
 from sentinel_cls.reporting.charts import plot_exports
@@ -98,7 +99,7 @@ def _export(run: Run, cache: Cache, config: Config, folder: Path) -> ExportResul
                 save_model(folder / "pruned.safetensors", pruned, own)
 
     log.info("Measuring")
-    judge = comparison.Judge(cache, config.export.max_ap_loss)
+    judge = comparison.Judge(cache, config.export.max_ap_loss, _out_of_fold(run, cache, spec))
     reference = judge.measure("pytorch", run.model, run.model, original.size)
     variants = [
         judge.measure(name, folder / f"{name}.onnx", run.exports / f"{name}.onnx", size)
@@ -115,11 +116,22 @@ def _export(run: Run, cache: Cache, config: Config, folder: Path) -> ExportResul
     return ExportResult(run.id, reference, variants, best.path, address, plot)
 
 
+def _out_of_fold(run: Run, cache: Cache, spec: ModelSpec) -> float | None:
+    if spec.members == 1:
+        return None
+    probabilities, rows = run.read_out_of_fold(cache), cache.indices("val")
+    if spec.detector or probabilities is None:
+        return run.record.val_average_precision
+    return average_precision(cache.labels[rows], probabilities[rows])
+
+
 def _training_chips(cache: Cache, spec: ModelSpec, pixels: int) -> np.ndarray:
     """Chips of both classes, up to `pixels` of network input, which bounds time and memory."""
     each = int(np.clip(pixels // spec.input_size**2, 16, 256)) // 2
     if spec.detector:
-        return example_windows(cache, spec, min(2 * each, pixels // WINDOW**2 // 2))
+        return example_windows(
+            cache, spec, max(8, int(pixels / 2 * (min(spec.detector.zoom, 1) / WINDOW) ** 2))
+        )
     rows = cache.of_both_classes("train", each, np.random.default_rng(0))
     return cache.reflectance(rows, spec.bands)
 

@@ -14,7 +14,7 @@ from sentinel_cls.geo.overlap import overlaps_any
 from sentinel_cls.geo.vectors import write_features
 from sentinel_cls.imagery import pixels
 from sentinel_cls.imagery.scene import Scene
-from sentinel_cls.inference.maps import MapInfo
+from sentinel_cls.inference.maps import MapInfo, peak_cells
 from sentinel_cls.inference.windows import WindowGrid
 from sentinel_cls.labels.classes import UNLABELLED
 from sentinel_cls.reporting.charts import save_sheet
@@ -89,6 +89,9 @@ def _candidates(path: Path, workdir: Path) -> list[_Candidate]:
     with Scene(info.scene, info.options) as scene:
         windows, grid = WindowGrid.over(scene.grid, info.chip, info.stride), scene.grid
     assert grid.crs
+    if peaks := peak_cells(path, windows):  # the flank of a sure object is not in doubt
+        scores, whole = np.full_like(scores, np.nan), scores
+        scores[peaks] = whole[peaks]
     cache = Workspace(workdir).caches.with_fingerprint(info.fingerprint)
     if cache is None:
         log.warning(f"The cache behind {path} is not in {workdir}: labelled chips may be offered")

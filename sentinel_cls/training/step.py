@@ -1,5 +1,6 @@
 """One optimiser step, from a batch to new weights, and the learning rate's schedule."""
 
+import gc
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -69,6 +70,7 @@ class Step:
         self._wrapped.train()
         if recipe.backbone_factor < 1:
             self.network.backbone.eval()
+            self.model.stem.eval()  # DDP may have given it a BatchNorm of its own
 
     def __call__(self, chips: Tensor, labels: Tensor, learning_rate: float) -> Tensor:
         """Learn from this process's part of a batch. Returns its summed loss, on the device."""
@@ -126,6 +128,7 @@ class Replay:
             torch.cuda.current_stream().wait_stream(self._stream)
             return loss
         if self._calls == _STEPS_BEFORE_CAPTURE + 1:
+            gc.collect()  # an earlier graph must not be freed in the middle of a capture
             self._inputs, self._graph = (chips.clone(), labels.clone()), torch.cuda.CUDAGraph()
             # Thread-local, so that a loader thread may pin memory meanwhile.
             with torch.cuda.graph(

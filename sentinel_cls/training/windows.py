@@ -1,6 +1,7 @@
 """A detector's batches: windows cut afresh from the training scenes, and their target maps."""
 
 import math
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ _SCALES = 1.3  # the most that a window is enlarged or shrunk
 _SPREAD = 0.35  # a target's variance, as a share of its object's own
 _LEAST_VARIANCE = 0.4  # in cells: the smallest object still has a peak
 TARGETS = 5  # maps: the peak, the three logarithms of `peaks.Detect`, and where labels are known
+_GEOS = threading.Lock()  # threads may not share a prepared geometry
 
 
 class Ground:
@@ -69,7 +71,10 @@ class Ground:
         """For places (..., 2), as column and row."""
         if self.scene.labels.complete:
             return np.ones(places.shape[:-1], bool)
-        return shapely.contains_xy(self.scene.labelled, *np.moveaxis(places / self.factors, -1, 0))
+        with _GEOS:
+            return shapely.contains_xy(
+                self.scene.labelled, *np.moveaxis(places / self.factors, -1, 0)
+            )
 
 
 def grounds_of(cache: Cache, bands: tuple[str, ...]) -> list[Ground]:

@@ -135,6 +135,27 @@ def test_exports_give_the_same_map(harbours, tmp_path):
     )
 
 
+def test_a_review_offers_the_peaks_of_a_map(harbours, tmp_path, command):
+    values = make.numbers(make.FOUR, (96, 96))
+    values[:, 40:49, 30:42] = 3500
+    scene = make.geotiff(tmp_path / "new.tif", values, make.FOUR, make.place(north=50_000))
+    mapped = sentinel_cls.load(harbours.train.model).predict_scene(scene, tmp_path / "map.tif")
+    command(
+        "review",
+        mapped.map,
+        "--out",
+        tmp_path / "review.geojson",
+        "--workdir",
+        harbours.project.workdir,
+    )
+    assert (
+        detections(tmp_path / "review.geojson", scene)[0]["outline"].distance(
+            shapely.Point(36, 44.5)
+        )
+        < 3
+    )
+
+
 def test_the_threshold_follows_the_goal(harbours, tmp_path):
     strict = harbours.project.copy(tmp_path / "w").evaluate({"evaluate.beta": 0.05})
     assert strict.map["threshold"] > harbours.evaluate.map["threshold"]

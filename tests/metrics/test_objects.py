@@ -33,3 +33,9 @@ def test_the_intervals_of_a_map_cover_its_true_score():
         f1 = map_estimates(np.column_stack([found, false, missed, false, np.ones(30)]))["f1"]
         covered.append(f1.low <= 2 / 3 <= f1.high)
     assert np.mean(covered) == pytest.approx(0.95, abs=0.05)
+
+
+def test_missed_objects_do_not_pass_for_precision():
+    found = Matches(np.linspace(3, -3, 60), np.arange(60) < 30, 50)
+    slope, intercept, threshold = fit_object_rule(found, EvaluateConfig(min_precision=0.6))
+    assert found.hits[sigmoid(slope * found.logits + intercept) >= threshold].mean() >= 0.6

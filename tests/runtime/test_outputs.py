@@ -55,6 +55,7 @@ def test_edited_detections_are_kept(model, scene, tmp_path):
 def test_results_of_the_first_release_are_told_by_their_dates(model, scene, tmp_path):
     made = model.predict_scene(scene, tmp_path / "map.tif")
     (tmp_path / ".sentinel-cls-written").unlink()
+    made.page.unlink()  # it wrote none
     assert model.predict_scene(scene, tmp_path / "map.tif").reused
     (tmp_path / ".sentinel-cls-written").unlink()
     os.utime(made.detections, (0, made.picture.stat().st_mtime + 60))
@@ -114,13 +115,13 @@ def test_a_new_threshold_leaves_registered_versions_alone(trained, finished):
     (model,) = trained.workdir.glob("runs/*/model.safetensors")
     network, spec = load_model(model)
     save_model(model, network, spec.model_copy(update={"threshold": 1.0, "intercept": -3.0}))
-    now = trained.evaluate().threshold
+    now = trained.evaluate({"evaluate.beta": 2}).threshold
     assert threshold(f"runs:/{finished.train.run_id}/model") == now != before
     assert threshold("models:/sentinel_cls@trained") == before
 
 
 def test_mlflow_db_is_copied_before_it_is_migrated(project):
-    def migrate(uri, new):
+    def migrate(uri):
         with closing(sqlite3.connect(uri.removeprefix("sqlite:///"))) as connection, connection:
             connection.execute("UPDATE alembic_version SET version_num = 'newer'")
 

@@ -131,7 +131,7 @@ def test_names_stay_text_in_the_report_and_in_spreadsheets(project, tmp_path):
     assert "<img src=x" not in page and "&lt;img src=x" in page and "&lt;b&gt;" in page
     assert (
         'alt="Map of splits' in page
-        and "<small>Grad-CAM" in page
+        and "<small>evidence" in page
         and "http" not in page.replace("base64", " ").split('src="data')[0]
     )
     assert (

@@ -11,6 +11,7 @@ import torch
 import sentinel_cls
 from sentinel_cls.dataset.objects import are_countable
 from sentinel_cls.errors import ConfigError
+from sentinel_cls.geo.grid import Window
 from sentinel_cls.labels.samples import SceneLabels
 from sentinel_cls.model.model import load_model
 from sentinel_cls.training.loop import Trainer
@@ -116,3 +117,14 @@ def test_a_final_ensemble_of_detectors_scores_its_map_out_of_fold(project, tmp_p
 def test_a_detector_needs_objects(project):
     with pytest.raises(ConfigError, match=r"model\.detector needs scenes"):
         project.train({"model.detector": True})
+
+
+def test_ground_that_a_held_out_scene_shares_is_not_trained_on(empty, tmp_path):
+    make.harbours(tmp_path / "d")
+    cache = empty.cache(tmp_path / "d", NEGATIVE)
+    shared = np.array([window.split()[1] == "0" for window in cache.column("window")])
+    cache = cache.with_splits(np.where(shared, "excluded", "train").astype(object))
+    masks = np.stack(
+        [g.mask("train", Window(0, 0, 192, 192)) for g in grounds_of(cache, make.FOUR)]
+    )
+    assert masks[..., :8].mean() < 0.1 and masks[..., 100:].all()

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich.table import Table
 
 import sentinel_cls
 from benchmarks.ablation import cut_chips, plain_seconds
+from benchmarks.common import Table
 from benchmarks.eurosat import TASKS, make_task
 from sentinel_cls.config.loading import with_settings
 from sentinel_cls.config.sections import Config

@@ -13,12 +13,11 @@ import shapely
 from affine import Affine
 from PIL import Image
 from rasterio.warp import transform_geom
-from rich.table import Table
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
 import sentinel_cls
-from benchmarks.common import command, files_to_model, versions, write_scene
+from benchmarks.common import Table, command, files_to_model, versions, write_scene
 from sentinel_cls.bands import RGB
 from sentinel_cls.dataset.inputs import DEMO_SCENE
 from sentinel_cls.geo.grid import WGS84

@@ -4,9 +4,7 @@ from argparse import Namespace
 from importlib.util import find_spec
 from pathlib import Path
 
-from rich.table import Table
-
-from benchmarks.common import ROOT, files_to_model, python
+from benchmarks.common import ROOT, Table, files_to_model, python
 from benchmarks.eurosat import TASKS, make_task, test_precision
 
 _PLAIN_STEPS = 6

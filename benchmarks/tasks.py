@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 import rasterio
 from affine import Affine
-from rich.table import Table
 from sklearn.model_selection import StratifiedGroupKFold
 
-from benchmarks.common import files_to_model, versions, write_scene
+from benchmarks.common import Table, files_to_model, versions, write_scene
 from benchmarks.eurosat import test_precision, trees_precision
 from sentinel_cls.runtime.console import log
 from sentinel_cls.runtime.files import read_csv, write_csv

@@ -6,10 +6,9 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from rich.table import Table
 from safetensors.torch import save_file
 
-from benchmarks.common import command, files_to_model, versions
+from benchmarks.common import Table, command, files_to_model, versions
 from benchmarks.eurosat import TASKS, make_task, test_precision
 from sentinel_cls.config.sections import ModelConfig
 from sentinel_cls.model.weights import load_weights

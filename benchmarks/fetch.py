@@ -57,7 +57,7 @@ def run(options: Namespace, scratch: Path) -> Table:
         table.add("fetch", f"{done.seconds:.0f}", *facts, f"{seconds / done.seconds:.1f}")
         table.metrics["speed_up"] = seconds / done.seconds
 
-        for side in _AREAS:
+        for side in _AREAS if options.whole else ():
             square = make.box(_CHIP, _CHIP, _CHIP + side, _CHIP + side)
             area = make.geojson(scratch / "area.geojson", [(square, {})])
             done = command("fetch", scratch, *make.sets(usual | {"fetch.area": str(area)}))

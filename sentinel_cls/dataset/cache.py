@@ -18,7 +18,7 @@ from sentinel_cls.imagery.options import DatasetDefaults
 from sentinel_cls.runtime.console import log
 from sentinel_cls.runtime.files import file_digest, parse_stored, read_csv, stored_as
 
-FORMAT = 1
+FORMAT = 2  # format 1 has no fill values and no split without a test set
 # Raise one when a fix changes the pixels or the labels that some input gives. Ingest then builds a
 # new cache, and runs keep their old ones.
 READER_VERSION, LABELLING_VERSION = 2, 2

@@ -1,5 +1,6 @@
 """The evaluate stage: model + cache -> scores, predictions and a report."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -190,8 +191,11 @@ def _write(
         probability=findings.probabilities,
         predicted=findings.flagged.astype(int),
     )
-    if not cache.manifest.test_only:
-        suspects = find_suspects(model, cache, run.read_out_of_fold(cache) if run else None)
+    with ThreadPoolExecutor(1) as pool:  # plotting uses only one core
+        pictures = pool.submit(draw_all, draft, findings, permutation_importance(model, cache))
+        if not cache.manifest.test_only:
+            suspects = find_suspects(model, cache, run.read_out_of_fold(cache) if run else None)
+    if suspects:
         _write_chips(
             draft / _SUSPECTS,
             cache,
@@ -199,9 +203,8 @@ def _write(
             probability=suspects.probabilities,
             doubt=suspects.doubt,
         )
-    pictures = draw_all(draft, findings, permutation_importance(model, cache))
     name = f"run {run.record.name}" if run else f"a {model.spec.variant} model"
-    write_report(draft / _REPORT, name, model, findings, pictures, suspects)
+    write_report(draft / _REPORT, name, model, findings, pictures.result(), suspects)
     result = EvaluateResult(
         run_id=model.spec.run_id,
         threshold=findings.threshold,

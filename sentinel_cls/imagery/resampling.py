@@ -31,10 +31,26 @@ def read_resampled(
         )
     )
     values = scene.read(Window(top, left, bottom - top, right - left), bands)
-    size, box = (window.width, window.height), (x0, y0, x1, y1)
     return np.stack(
-        [np.asarray(Image.fromarray(b).resize(size, Image.Resampling.BICUBIC, box)) for b in values]
+        [_resized(band, (window.width, window.height), (x0, y0, x1, y1)) for band in values]
     )
+
+
+def _resized(
+    band: np.ndarray, size: tuple[int, int], box: tuple[float, float, float, float]
+) -> np.ndarray:
+    """Cubic. Beside nodata it is linear over the valid pixels, so that a hole does not grow."""
+
+    def resize(values: np.ndarray, method: Image.Resampling) -> np.ndarray:
+        return np.array(Image.fromarray(values.astype(np.float32)).resize(size, method, box))
+
+    sharp = resize(band, Image.Resampling.BICUBIC)
+    if (spoilt := np.isnan(sharp)).any():
+        total, share = (
+            resize(v, Image.Resampling.BILINEAR) for v in (np.nan_to_num(band), ~np.isnan(band))
+        )
+        np.divide(total, share, out=sharp, where=spoilt & (share > 0.1))
+    return sharp
 
 
 def _span(start: int, length: int, side: int, step: float) -> tuple[int, int, float, float]:

@@ -18,9 +18,12 @@ FORMATS = sorted(HERE.glob("format_*"))
 CHIPS = np.stack([make.numbers(make.FOUR, (8, 8), 0, positive) for positive in (0, 1)]) / 1e4
 
 
-def test_public_names_are_only_ever_added():
+@pytest.mark.parametrize(
+    "pinned", sorted(HERE.rglob("interface.json")), ids=lambda p: p.parent.name
+)
+def test_public_names_are_only_ever_added(pinned):
     now = reference.interface()
-    for group, names in json.loads((HERE / "interface.json").read_text()).items():
+    for group, names in json.loads(pinned.read_text()).items():
         assert set(names) <= set(now[group]), group
         if group.endswith("()"):  # arguments may be given by position
             assert now[group][: len(names)] == names

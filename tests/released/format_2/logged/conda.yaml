@@ -1,0 +1,7 @@
+channels:
+- conda-forge
+dependencies:
+- python=3.11.7
+- pip
+- pip:
+  - mlflow

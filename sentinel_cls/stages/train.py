@@ -78,14 +78,14 @@ def _train(
     from sentinel_cls.runtime.devices import set_up
     from sentinel_cls.training.detection import trainer_for
     from sentinel_cls.training.distributed import join
-    from sentinel_cls.training.finishing import finish
+    from sentinel_cls.training.finishing import Member, finish
     from sentinel_cls.training.prepare import member_folds, prepare
 
     hardware = cleanup.enter_context(
         set_up(settings.device, settings.precision, settings.deterministic)
     )
     context = cleanup.enter_context(join(hardware.device))
-    folds, members = member_folds(config, cache, role.parent is not None), []
+    folds, members = member_folds(config, cache, role.parent is not None), list[Member]()
     count = len(folds)
     for number, fold in enumerate(folds):
         seeded = settings.model_copy(update={"seed": settings.seed + number})

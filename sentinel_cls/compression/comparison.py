@@ -70,7 +70,7 @@ class Judge:
     """Measures files. The first one is the original, against which the others are held."""
 
     def __init__(self, cache: Cache, max_loss: float, held_out: float | None = None) -> None:
-        """`held_out` is an ensemble's out-of-fold AP on the validation chips or ground."""
+        """`held_out` is an ensemble's out-of-fold AP on the validation chips."""
         self.cache, self.max_loss = cache, max_loss
         self.floor, self._held_out = 0.0, held_out
         self._decisions: np.ndarray | None = None

@@ -117,11 +117,10 @@ def _export(run: Run, cache: Cache, config: Config, folder: Path) -> ExportResul
 
 
 def _out_of_fold(run: Run, cache: Cache, spec: ModelSpec) -> float | None:
-    if spec.members == 1:
-        return None
+    """Not for a detector, whose members alone are far weaker than together."""
     probabilities, rows = run.read_out_of_fold(cache), cache.indices("val")
-    if spec.detector or probabilities is None:
-        return run.record.val_average_precision
+    if spec.members == 1 or spec.detector or probabilities is None:
+        return None
     return average_precision(cache.labels[rows], probabilities[rows])
 
 

@@ -52,7 +52,7 @@ def finish(members: list[Member], spec: ModelSpec, goal: EvaluateConfig) -> Fini
     if spec.detector:
         objects = HeldOut.joined([member.objects for member in members if member.objects])
         spec = spec.with_detector(rule=fit_object_rule(objects.matches, goal))
-    else:
+    elif spec.format > 1:  # a resumed run of format 1 ends as it would have
         spectral, scores = _spectral_model(members, spec)
         if weight := _spectral_weight(labels[rows], logits, scores):
             log.info("A spectral model helps on validation, and joins the network")

@@ -41,8 +41,12 @@ def samples():
 
 
 @pytest.fixture(scope="session")
-def chips(tmp_path_factory):
-    return make.class_folders(tmp_path_factory.mktemp("data") / "mes données", 120)
+def chips(tmp_path_factory, worker_id):
+    """One folder for all of pytest's workers, since they share a run that was trained on it."""
+    shared = tmp_path_factory.getbasetemp()
+    folder = (shared if worker_id == "master" else shared.parent) / "data" / "mes données"
+    with FileLock(folder.parent.with_suffix(".lock")):
+        return folder if folder.exists() else make.class_folders(folder, 120)
 
 
 @pytest.fixture(scope="session")

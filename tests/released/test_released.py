@@ -73,7 +73,8 @@ def test_a_stored_cache_run_checkpoint_and_sweep_go_on(stored, capsys):
     trained = sentinel_cls.run_train(stored.config(training_settings(unfinished)))
     assert trained.resumed and trained.run_id == unfinished
     space = {"sweep.space": {"train.lr": [0.003]}}
-    swept = sentinel_cls.run_sweep(stored.config(training_settings(evaluated.run_id) | space))
+    given = {k: v for k, v in training_settings(evaluated.run_id).items() if k != "train.lr"}
+    swept = sentinel_cls.run_sweep(stored.config(given | space))
     assert swept.resumed and swept.best_run_id == evaluated.run_id
 
     assert "Going on without it" not in capsys.readouterr().err

@@ -81,7 +81,9 @@ class Trainer:
         if not saved:
             self.checkpoint = checkpoint
             return self
-        spec = saved.spec or self.spec.model_copy(update={"format": 1, "stem": None, "branch_stage": None})
+        spec = saved.spec or self.spec.model_copy(
+            update={"format": 1, "stem": None, "branch_stage": None}
+        )
         network = make_network(spec, copy.deepcopy(saved.weights))
         trainer = replace(self, network=network, spec=spec, recipe=recipe, checkpoint=checkpoint)
         trainer.progress, trainer.best = saved.progress, saved.best or saved.weights

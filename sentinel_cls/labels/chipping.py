@@ -4,7 +4,7 @@ Large polygons label a grid of chips. All else gets a chip centred on it.
 """
 
 from collections import Counter
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 import shapely
@@ -32,8 +32,8 @@ Chips = dict[Window, list[int]]  # the features behind each, the foremost first
 class Chipper:
     """Adds the chips of one scene after another to `labelled`."""
 
-    def __init__(self, labelled: Labelled, data: DataConfig, split_given: bool) -> None:
-        self.labelled, self.split_given = labelled, split_given
+    def __init__(self, labelled: Labelled, data: DataConfig) -> None:
+        self.labelled = labelled
         self.complete, self.min_cover = data.unlabelled == "negative", data.min_cover
         self.counts = Counter[str]()
 
@@ -83,14 +83,15 @@ class Chipper:
                 self.labelled.samples.append(Sample(path, UNLABELLED, 0, *next(background), window))
 
     def _inherited(self, background: list[Window]) -> list[tuple[str, str]]:
-        """Unlabelled ground takes the split and the group of the nearest feature that has one."""
-        given = [(f.split if self.split_given else "", f.group) for f in self.features]
-        kinds = set(given) - {("", "")}
+        """Unlabelled ground takes the split and the group of the nearest feature, bar reviews."""
+        given = [(f.split, f.group) for f in self.features]
+        lends = np.array([not feature.reviewed for feature in self.features], bool)
+        kinds = set(compress(given, lends))
         if len(kinds) < 2 or not background:
             return [max(kinds, default=("", ""))] * len(background)
         owners = np.append(self.pieces.owner, np.flatnonzero(self.points))
         shapes = np.append(self.pieces.shape, self.shapes[self.points])
-        has = np.array([any(given[owner]) for owner in owners], bool)
+        has = lends[owners]
         middles = shapely.points(np.array(background)[:, [1, 0]] + self.size / 2)
         return [given[o] for o in owners[has][shapely.STRtree(shapes[has]).nearest(middles)]]
 
@@ -149,9 +150,7 @@ class Chipper:
         reasons[np.flatnonzero(~yes)[self._hold_positives(corners[~yes])]] = _NEIGHBOUR
         off_centre = ~yes & (self._apart(seen, middles[yes & self.points[owners]]) < 0.5)
         reasons[off_centre & self.complete] = _NEIGHBOUR
-        # A review gives its points alone a split, and its verdict is on the whole chip.
-        reviewed = [bool(self.features[owner].split) and not self.split_given for owner in owners]
-        reasons[reviewed] = ""
+        reasons[[self.features[owner].reviewed for owner in owners]] = ""
         pushed = (np.abs(corners - wanted) / self.size).max(axis=1) >= _NEAR
         other = np.where(yes, self._apart(seen, middles[~yes]), self._apart(seen, middles[yes]))
         reasons[pushed & (other < 0.5)] = _EDGE

@@ -50,6 +50,12 @@ def is_yes(name: str) -> bool:
     return class_key(name) in _YES
 
 
+def same_classes(first: Iterable[str], second: Iterable[str]) -> bool:
+    """However they are spelt: a second label file may say "Yes" where the first says 1."""
+    keys = [{"1" if is_yes(n) else class_key(n) for n in names} for names in (first, second)]
+    return keys[0] == keys[1]
+
+
 def classes_in(cells: Collection[str]) -> dict[str, list[str]]:
     """The classes in each cell of a column, such as "water;forest" or "['water', 'forest']"."""
     found = {cell: _listed(cell) for cell in cells}
@@ -102,7 +108,7 @@ def resolve_classes(files: Sequence[Collection[str]], positive: Sequence[str] | 
         # A second file may say yes and no where the first says "mine" and "forest".
         # But beside a class 2, 1 is a class of its own.
         codes = {key for found in keys if found & wanted for key in found if len(key) == 1}
-        plain = set() if wanted & (_YES | _NO) else _YES - codes
+        plain = set() if wanted & _NO and spelling.keys() <= _YES | _NO else _YES - codes
         chosen = [wanted | (plain if found <= _YES | _NO | wanted else set()) for found in keys]
     else:
         evident = [_evident(found) for found in keys]

@@ -5,7 +5,7 @@ import re
 import shapely
 
 from sentinel_cls.config.sections import DataConfig
-from sentinel_cls.errors import LabelError
+from sentinel_cls.errors import LabelError, some
 from sentinel_cls.geo.vectors import Features
 from sentinel_cls.labels import classes
 from sentinel_cls.labels import columns as roles
@@ -32,15 +32,18 @@ def labelled_features(
         [{name for name in names if not classes.is_blank(name)} for _, names in named],
         data.positive,
     )
-    labelled.positive, features = found.positive, []
+    labelled.positive, features, undecided = found.positive, [], list[str]()
     labelled.notes += found.notes
     by_name = splits_by_name([layer.layer for layer, _ in named])
+    lacks_split = not all(roles.split_and_group(layer.columns, data)[0] for layer, _ in named)
     for number, (layer, names) in enumerate(named):
         splits, groups = (
             layer.columns.get(name or "", [""] * len(names))
             for name in roles.split_and_group(layer.columns, data)
         )
         places, parts = layer.places, _parts(layer)
+        # A GIS may drop a review's other columns, but its split still gives it away.
+        reviewed = _is_review(layer) or (set(splits) == {"train"} and lacks_split)
         try:
             dates = label_dates(layer.columns, places)
         except LabelError as error:
@@ -49,16 +52,24 @@ def labelled_features(
             if classes.is_blank(name):
                 if parts[row]:  # or else it is no feature at all, such as a row of units
                     labelled.skips.append(Skip(where, "its label is empty", False))
+                    undecided += [] if reviewed else [where]
             elif not parts[row]:
                 labelled.skips.append(Skip(where, _why_no_shape(layer.geometries[row]), True))
             else:
                 split = parse_split(splits[row], where) or by_name[number]
-                rest = name, found.label(name, number), split, groups[row], dates[row]
+                rest = name, found.label(name, number), split, groups[row], dates[row], reviewed
                 features += [GroundLabel(where, part, *rest) for part in parts[row]]
     if not features:
         why = f" ({labelled.skips[0].name}: {labelled.skips[0].reason})" if labelled.skips else ""
         raise LabelError(f"{layers[0].path} has no labelled point or polygon{why}. Add some.")
+    if undecided and data.unlabelled == "negative":
+        text = f"With no label, and so negative like all other ground: {some(undecided, 3)}"
+        labelled.note(f"{text}. Label any that are positive", warning=True)
     return features, labelled
+
+
+def _is_review(layer: Features) -> bool:
+    return {"probability", "reason"} <= {name.lower() for name in layer.columns}
 
 
 def _parts(layer: Features) -> list[list[shapely.Geometry]]:
@@ -112,19 +123,30 @@ def _beside_names(
     found: list[tuple[str | None, list[str] | None]] = []
     for layer in layers:
         column = next((name for name in holding if name in layer.columns), None)
-        usual = classes.find_column(layer.columns, roles.LABEL_COLUMNS)
+        own = [f"{word}{key}" for key in sorted(wanted) for word in ("", "is ", "has ")]
+        usual = classes.find_column(layer.columns, (*roles.LABEL_COLUMNS, *own))
         cells = layer.columns.get(usual or "", [])
-        said = {cell for cell in cells if not classes.is_blank(cell)}
-        is_review = {"probability", "reason"} <= layer.columns.keys()
-        verdicts = all(map(classes.is_yes_or_no, said)) and len({*map(classes.is_yes, said)}) == 2
-        if column or is_review:
+        if column or _is_review(layer):
             found.append((repr(column or usual), layer.columns[column] if column else cells))
-        elif verdicts:
+        elif _are_verdicts(cells, f"{layer.title}: the column {usual!r}"):
             names = [layer.layer if classes.is_yes(cell) else cell for cell in cells]
             found.append((repr(usual), names))
         else:
             found.append((None, None))
     return found
+
+
+def _are_verdicts(cells: list[str], where: str) -> bool:
+    """Whether a column says yes to some features and no to others."""
+    said = {cell for cell in cells if not classes.is_blank(cell)}
+    odd = {cell for cell in said if not classes.is_yes_or_no(cell)}
+    both = len({classes.is_yes(cell) for cell in said - odd}) == 2
+    if both and not all(classes.class_key(cell).isdecimal() for cell in odd):  # or they are codes
+        raise LabelError(
+            f"{where} should say yes or no, and also has {some(map(repr, sorted(odd)), 3)}. "
+            "Correct those, or leave them empty."
+        )
+    return both and not odd
 
 
 def _from_column(

@@ -37,7 +37,13 @@ def read_labels(
         with suppress(LabelError):
             by_folder = label_by_folder(root, reader.images, data)
     if not files:
-        labelled = label_by_folder(root, reader.images, data)
+        try:
+            labelled = label_by_folder(root, reader.images, data)
+        except LabelError:
+            if not (lists and data.labels):
+                raise
+            # With no class folders, the named lists are all the labels there are.
+            labelled, lists = _Reader(root, data, chip_metres, lists).read(), []
     elif by_folder is None:
         labelled = reader.read()
     elif (labelled := reader.read_beside(by_folder)) is by_folder:

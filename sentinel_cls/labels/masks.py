@@ -104,8 +104,10 @@ def label_by_mask(
         labelled.note(f"Without a mask, and so negative: {counted(bare, 'image')}", warning=True)
     values, least = _Values(set().union(*found.values()), data), data.min_pixels or 1
     labelled.positive = (values.name,)
-    if values.void[1:]:
+    if values.void[1:] and not values.rest_is_negative:
         labelled.note(f"In the masks, {' and '.join(map(str, values.void[1:]))} counts as no label")
+    elif values.rest_is_negative and any(v in c for c in found.values() for v in values.void):
+        labelled.note("What the masks leave without a label counts as negative (data.unlabelled)")
     if _are_chips(list(found), data):
         _label_chips(found, values, least, labelled)
         what = "Each image is one chip"

@@ -53,7 +53,7 @@ def label_by_features(
     grids, positives = [s.grid for s in scenes], [shapes[yes[rows]] for rows, shapes in placed]
     choose_size(grids, positives, data, labelled)
 
-    chipper, used = Chipper(labelled, data, all(f.split for f in features)), np.zeros_like(yes)
+    chipper, used = Chipper(labelled, data), np.zeros_like(yes)
     chips, untouched = chip_shapes(scenes, chip_metres, labelled), []
     for scene, chip, (rows, shapes), kept in zip(scenes, chips, placed, timely, strict=True):
         if not chip:

@@ -45,6 +45,7 @@ class GroundLabel(NamedTuple):
     split: str = ""
     group: str = ""
     dates: tuple[date, date] | None = None  # the first and last day on which it holds
+    reviewed: bool = False  # a verdict on the whole of a chip that `review` offered
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,8 @@ def split_in_name(name: str) -> str:
 def splits_by_name(names: list[str]) -> list[str]:
     """The split of each table or layer. A lone train.csv tells none: it is all there is."""
     splits = [split_in_name(name) for name in names]
-    return splits if len(set(splits) - {""}) > 1 else [""] * len(names)
+    holds_out = set(splits) - {"", "train"} and len(set(splits)) > 1
+    return splits if holds_out else [""] * len(names)
 
 
 def split_folder(folders: tuple[str, ...]) -> str:

@@ -10,10 +10,11 @@ from sentinel_cls.runtime.files import read_text
 
 
 def split_by_folders(labelled: Labelled, root: Path) -> None:
-    if not any(sample.split for sample in labelled.samples):
+    """Unless the labels hold some out. A review's are all "train", which decides nothing."""
+    if {sample.split for sample in labelled.samples} <= {"", "train"}:
         depth = len(root.parts)
         labelled.samples = [
-            sample._replace(split=split_folder(sample.path.parts[depth:-1]))
+            sample._replace(split=sample.split or split_folder(sample.path.parts[depth:-1]))
             for sample in labelled.samples
         ]
 

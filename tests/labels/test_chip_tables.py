@@ -162,3 +162,12 @@ def test_a_table_of_chips_may_have_coordinates_and_long_notes(chips, table, chec
     chips()
     table(file=NAMES, lon=9.0, lat=50.5, cover=CLASSES, remark="seen\nfrom the road")
     assert not check().scenes
+
+
+def test_named_lists_are_the_labels_where_no_folder_gives_any(tmp_path, read):
+    rows = make.flat_folder(tmp_path, 6)
+    for name, wanted in (("train tracks", 1), ("train stations", 0)):
+        lines = (f"{file}\n" for file, label in rows if label == wanted)
+        (tmp_path / f"{name}.csv").write_text("".join(lines))
+    found = read(labels=["train tracks.csv", "train stations.csv"], positive="train tracks")
+    assert sorted((sample.path.name, sample.label) for sample in found.samples) == rows

@@ -205,3 +205,66 @@ def test_labels_without_a_path_are_not_mixed_with_the_demos(vector, empty):
     labels = vector("mines.gpkg", [point(8, 8), point(40, 40)], label=[1, 0])
     with pytest.raises(LabelError, match=r"No feature of mines\.gpkg .* data\.path"):
         empty.ingest(None, {"data.labels": labels})
+
+
+def test_ground_beside_features_without_a_split_stays_open(scene, vector, read):
+    scene(shape=(64, 128))
+    boxes = [box(2, 2, 6, 6), box(120, 2, 124, 6)]
+    vector("boats.gpkg", boxes, label=["yes", "yes"], split=["test", ""])
+    found = read(size=16, unlabelled="negative")
+    splits = {s.window.column < 64: s.split for s in found.samples if s.window.row > 16}
+    assert splits == {True: "test", False: ""}
+
+
+def test_a_review_lends_no_split_to_the_ground(scene, vector, read):
+    scene()
+    vector("boats.gpkg", [box(2, 2, 6, 6)], label=["yes"], split=["test"])
+    review = {"split": ["train"], "probability": [0.5], "reason": ["uncertain"]}
+    vector("review.gpkg", [point(54, 54)], label=["no"], **review)
+    found = read(size=16, unlabelled="negative", labels=["boats.gpkg", "review.gpkg"])
+    assert {s.split for s in found.samples if s.class_name == "unlabelled"} == {"test"}
+
+
+def test_a_blank_label_on_negative_ground_is_told(scene, vector, read):
+    scene()
+    vector("boats.gpkg", [box(2, 2, 6, 6), box(40, 40, 44, 44)], label=["yes", ""])
+    assert "and so negative" in said(read(size=16, unlabelled="negative"), warning=True)
+
+
+@pytest.mark.parametrize("column", ["label", "water", "is_water"])
+def test_a_layer_called_after_its_class_keeps_its_noes(scene, vector, read, column):
+    scene()
+    spots = [point(10, 10), point(50, 50), point(10, 50)]
+    vector("water.geojson", spots, **{column: ["yes", "no", "yes"]})
+    assert sorted(s.label for s in read(size=16, positive="water").samples) == [0, 1, 1]
+    vector("water.geojson", spots, **{column: ["yes", "no", "maybe"]})
+    with pytest.raises(LabelError, match="maybe"):
+        read(size=16, positive="water")
+
+
+def test_a_yes_adds_to_a_class_with_a_code(scene, vector, read):
+    scene()
+    vector("a.gpkg", [point(10, 10), point(50, 50), point(10, 50)], label=[1, 2, 3])
+    vector("b.gpkg", [point(50, 10), point(30, 30)], label=["yes", "no"])
+    found = read(size=16, positive="1", labels=["a.gpkg", "b.gpkg"])
+    assert len(windows(found, 1)) == 2
+
+
+def test_a_file_called_test_is_held_out_beside_any_other(scene, vector, read):
+    scene()
+    vector("boats.gpkg", [point(10, 10), point(50, 10)], label=[1, 0])
+    vector("boats_test.gpkg", [point(10, 50), point(50, 50)], label=[1, 0])
+    found = read(size=16, labels=["boats.gpkg", "boats_test.gpkg"])
+    assert [sample.split for sample in found.samples] == ["", "", "test", "test"]
+
+
+def test_a_review_leaves_the_split_of_the_folders(tmp_path, scene, vector, read):
+    scene("train/a.tif")
+    scene("test/b.tif", seed=1, transform=make.place(10_000))
+    vector("a.gpkg", [point(10, 10), point(50, 10), point(1010, 10)], label=[1, 0, 1])
+    vector("review.gpkg", [point(10, 50)], label=["yes"], split=["train"])
+    found = read(size=16, labels=["a.gpkg", "review.gpkg"])
+    assert {(s.path.name, s.split) for s in found.samples} == {
+        ("a.tif", "train"),
+        ("b.tif", "test"),
+    }

@@ -6,7 +6,7 @@ import lazy_loader
 
 from sentinel_cls.runtime import light as _light
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # These libraries call home unless told otherwise, and read the switch when they are imported.
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")

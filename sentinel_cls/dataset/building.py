@@ -21,7 +21,7 @@ from sentinel_cls.dataset.readings import footprints_of, reading_notes
 from sentinel_cls.errors import ImageryError, LabelError, SentinelError, counted, some
 from sentinel_cls.geo.grid import side_metres
 from sentinel_cls.imagery.options import ReadOptions
-from sentinel_cls.labels.classes import UNLABELLED
+from sentinel_cls.labels.classes import UNLABELLED, same_classes
 from sentinel_cls.labels.formats import read_labels
 from sentinel_cls.labels.samples import Fit, Labelled, Sample, Skip
 from sentinel_cls.runtime.files import digest, file_digest, write_csv, write_json
@@ -244,7 +244,7 @@ class Builder:
         manifest, table = cache.manifest, cache.path / files.TABLE
         return (
             not manifest.test_only
-            and manifest.positive == self.labelled.positive
+            and same_classes(manifest.positive, self.labelled.positive)
             and load_config(settings=manifest.settings).split.model_dump()
             == self.config.split.model_dump()
             and table.exists()

@@ -1,5 +1,6 @@
 """The cache as later stages see it: one array of chips, one table, one manifest."""
 
+import json
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,14 +17,14 @@ from sentinel_cls.imagery import pixels
 from sentinel_cls.imagery.notes import Note
 from sentinel_cls.imagery.options import DatasetDefaults
 from sentinel_cls.runtime.console import log
-from sentinel_cls.runtime.files import file_digest, parse_stored, read_csv, stored_as
+from sentinel_cls.runtime.files import digest, file_digest, parse_stored, read_csv, stored_as
 
 FORMAT = 2  # format 1 has no fill values and no split without a test set
 # Raise one when a fix changes the pixels or the labels that some input gives. Ingest then builds a
 # new cache, and runs keep their old ones.
 READER_VERSION, LABELLING_VERSION = 2, 2
 MANIFEST, TABLE, ARRAY, MOMENTS = "manifest.json", "chips.csv", "chips.npy", "moments.npy"
-SKIPPED = "skipped.csv"
+SKIPPED, GROUND = "skipped.csv", "ground.json"
 _SPOT_CHECKS = 64
 SPLITS = ("train", "val", "test")
 EXCLUDED = "excluded"  # the split of a chip that overlaps a chip of another split
@@ -183,6 +184,22 @@ class Cache:
     def split_groups(self) -> np.ndarray:
         """Each chip's block or group: chips of different ones count as independent."""
         return self.column("unit")
+
+    @cached_property
+    def ground_digest(self) -> str | None:
+        """Of the labels' shapes. A detector learns from those, even where no chip changes."""
+        try:
+            scenes = json.loads((self.path / GROUND).read_bytes())["scenes"]
+            return digest(sorted((sorted(s["positives"]), sorted(s["negatives"])) for s in scenes))
+        except (OSError, ValueError, KeyError):  # none, or damaged, which its reader reports
+            return None
+
+    def holds_same(self, other: "Cache") -> bool:
+        """Whether the pixels, labels and splits are equal. Format 1 kept no shapes to compare."""
+        return (
+            self.manifest.fingerprint == other.manifest.fingerprint
+            and len({self.ground_digest, other.ground_digest} - {None}) < 2
+        )
 
     def find(self, chips: Iterable[Mapping[str, Any]]) -> np.ndarray:
         """The row here of each of another table's chips, or -1.

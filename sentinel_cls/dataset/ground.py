@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import shapely
 
+from sentinel_cls.dataset.cache import GROUND
 from sentinel_cls.errors import StoreError
 from sentinel_cls.labels.samples import SceneLabels
 from sentinel_cls.runtime.files import check_format, write_json
 
 __all__ = ["GROUND", "SceneLabels", "read_ground", "write_ground"]
 
-GROUND = "ground.json"
 _FORMAT = 1
 _SHAPES = ("positives", "negatives")
 

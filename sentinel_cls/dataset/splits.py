@@ -57,6 +57,8 @@ def make_split(chips: Chips, config: SplitConfig, earlier_km: float | None = Non
     # Where chips overlap densely, each edge of a block costs a strip of them.
     larger = groups
     while larger.km and not fixed_km and (splits == EXCLUDED).mean() > _FAIR_LOSS:
+        if len(shares) < 2 or len(set(larger.names)) < 2:
+            break  # larger blocks would change nothing
         larger = grouping.in_blocks(chips, footprints, anchors, 2 * larger.km, few=True)
         if _lacking(other := draw(larger), chips.labels, wanted):
             break

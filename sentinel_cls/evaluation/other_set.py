@@ -63,7 +63,9 @@ def with_current_labels(config: Config, trained_on: Cache) -> Cache:
     source = under(config, trained_on.manifest.made_with)
     if not (path := resolve_data(source).path) or not path.exists():
         return trained_on
-    current = caches.ingest(source)[0]
+    current, size = caches.ingest(source)[0], trained_on.manifest.size
+    if current.manifest.size != size:  # it follows from the labels, unless it is set
+        current = caches.ingest(with_settings(source, {"data.size": size}))[0]
     if current.manifest.fingerprint == trained_on.manifest.fingerprint:
         return current.with_splits(trained_on.splits) if trained_on.resplit is not None else current
     log.info("The data has changed since training: scoring it as it is now, split as it was then")

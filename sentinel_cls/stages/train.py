@@ -51,7 +51,8 @@ def run_train(config: Config, run: str | None = None) -> TrainResult:
     if like:
         record, config = like.record, under(config, like.record.settings)
         same = training_settings(config) == training_settings(load_config(None, record.settings))
-        if same and not record.finished and record.fingerprint == cache.manifest.fingerprint:
+        own = workspace.caches.with_fingerprint(record.fingerprint, record.cache)
+        if same and not record.finished and own and cache.holds_same(own):
             role = Role(record.parent, record.fold, resume=like.id)
     return train(config, cache.path, role)
 

@@ -78,12 +78,13 @@ class CacheIndex:
             path = same[0].path if same else self.folder / f"{data_name(config)}-{key}"
             with atomic(path) as draft:
                 builder.build(draft)
-                _require_same(built := Cache.open(draft), unchanged_from)
+                _require_same(Cache.open(draft), unchanged_from)
+            built = Cache.open(path)
             twin = next((c for c in caches if c.path != path and _are_twins(c, built)), None)
             if twin:  # the files were only copied, moved or touched: the cache keeps its name
                 shutil.rmtree(twin.path)
                 return Cache.open(path.rename(twin.path)), None
-            return Cache.open(path), builder.decoded
+            return built, builder.decoded
 
     def make_latest(self, cache: Cache) -> None:
         with self._lock():
@@ -92,9 +93,11 @@ class CacheIndex:
     def latest(self, config: Config) -> Cache:
         """The latest cache made with every data setting given. Raises if its files changed."""
         asked, differences = data_settings(config, only_given=True), []
+        # The same chips in another folder will do, but may be labelled otherwise there.
+        exact = {c.path for c in self.all() if not (_unlike(c, asked) or c.manifest.test_only)}
         # A damaged one raises: it may be the one that is meant, and an older one holds other data.
         for cache in map(Cache.open, self._folders()):
-            if not cache.manifest.test_only:
+            if cache.path in exact or not (exact or cache.manifest.test_only):
                 other = {key: asked[key] for key in differing_settings(cache, asked)}
                 other |= other_imagery(config, cache.manifest.fetch)
                 if not other:
@@ -186,13 +189,17 @@ def data_name(config: Config) -> str:
 
 def differing_settings(cache: Cache, asked: Mapping[str, Any]) -> list[str]:
     """Those that the cache was not made with. The same data in another place is no difference."""
-    had = cache.manifest.settings, cache.manifest.made_with
-    other = [key for key, value in asked.items() if all(h.get(key) != value for h in had)]
+    other = _unlike(cache, asked)
     if "data.path" in other and set(other) <= set(_LOCATIONS):
         from sentinel_cls.dataset.decoding import holds_same_chips
 
         return [] if holds_same_chips(cache, Path(asked["data.path"])) else other
     return other
+
+
+def _unlike(cache: Cache, asked: Mapping[str, Any]) -> list[str]:
+    had = cache.manifest.settings, cache.manifest.made_with
+    return [key for key, value in asked.items() if all(h.get(key) != value for h in had)]
 
 
 def _key(config: Config, inputs: Inputs, fit: Fit | None, base: Cache | None) -> str:
@@ -227,12 +234,12 @@ def _is_usable(cache: Cache) -> bool:
 def _are_twins(first: Cache, second: Cache) -> bool:
     def facts(manifest: Manifest) -> tuple[object, ...]:
         settings = {k: v for k, v in manifest.made_with.items() if k not in _LOCATIONS}
-        return manifest.fingerprint, manifest.versions, manifest.positive, settings
+        return manifest.versions, manifest.positive, settings
 
-    return facts(first.manifest) == facts(second.manifest)
+    return facts(first.manifest) == facts(second.manifest) and first.holds_same(second)
 
 
 def _require_same(cache: Cache, expected: Cache | None) -> None:
-    if expected and cache.manifest.fingerprint != expected.manifest.fingerprint:
+    if expected and not cache.holds_same(expected):
         source = cache.manifest.settings["data.path"] or "The data"
         raise StoreError(f"{source} or its labels changed after ingest. Run ingest again.")

@@ -64,6 +64,7 @@ class RunRecorder:
             parent,
             fold,
             facts["model.weights"],
+            *filter(None, [self.cache.ground_digest]),
         )
         runs = Workspace(config.workdir).runs()
         for run in runs:

@@ -152,3 +152,23 @@ def test_compare_tells_namesakes_apart(project, tmp_path, command):
     run = project.train(QUICK).run_id
     result = command("compare", run, run, "--workdir", project.workdir, "--json").json
     assert result["shared_chips"] == tested
+
+
+def test_the_same_chips_under_other_labels_are_other_data(project, tmp_path):
+    first = project.ingest(table(tmp_path / "a"))
+    project.ingest(table(tmp_path / "b", ["chip_1.tif"]))
+    model = project.train(QUICK | {"data.path": tmp_path / "a"}).model
+    assert fingerprint(model) == first.fingerprint
+
+
+def test_a_redrawn_box_counts_though_no_chip_changes(empty, tmp_path):
+    make.harbours(tmp_path / "d")
+    settings = {"data.unlabelled": "negative", "data.size": 32}
+    first = empty.ingest(tmp_path / "d", settings)
+    labels = json.loads((tmp_path / "d/boats.geojson").read_text())
+    labels["features"][0]["geometry"]["coordinates"][0][1][0] -= 1e-6
+    (tmp_path / "d/boats.geojson").write_text(json.dumps(labels))
+    with pytest.raises(StoreError, match="Run ingest again"):
+        empty.train(QUICK)
+    again = empty.ingest(tmp_path / "d", settings)
+    assert again.fingerprint == first.fingerprint and again.cache != first.cache

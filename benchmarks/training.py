@@ -1,6 +1,5 @@
 """From EuroSAT files to a model and its report, as whole processes, beside the first release."""
 
-import math
 from argparse import Namespace
 from itertools import product
 from pathlib import Path
@@ -9,9 +8,9 @@ import numpy as np
 from safetensors.torch import save_file
 
 from benchmarks.common import Table, command, files_to_model, versions
-from benchmarks.eurosat import TASKS, make_task, test_precision
+from benchmarks.eurosat import TASKS, make_task
 from sentinel_cls.config.sections import ModelConfig
-from sentinel_cls.model.weights import load_weights
+from sentinel_cls.model.weights import DEFAULT, FALLBACK, load_weights
 from sentinel_cls.runtime.console import log
 
 _LIVE_WEIGHT = 0.02
@@ -23,39 +22,26 @@ def run(options: Namespace, scratch: Path) -> Table:
     header = ("Weights", "Version", "To a model, s", "Evaluate, s", *TASKS)
     table = Table(f"Seconds, and test AP: the mean of {options.seeds} seeds", header)
     trees = {}
-    for weights, arguments in (
-        ("default", ()),
-        ("all live", ("--set", f"model.weights={_live(scratch)}")),
-    ):
+    for weights, file in (("ResNet34", _all_live(scratch)), ("grown ResNet18", FALLBACK)):
         results: dict[str, list[tuple[float, float, float]]] = {version: [] for version in sources}
         # In turns, so that a busy minute of the machine falls on both.
         for folder, seed, (version, source) in product(
-            folders if options.whole or not arguments else folders[:1],
+            folders if options.whole or weights == "ResNet34" else folders[:1],
             range(options.seeds),
             sources.items(),
         ):
-            given = "--data", folder, "--set", f"train.seed={seed}", *arguments
-            seconds = files_to_model(work, *given, source=source)
-            if arguments:
-                results[version].append((seconds, math.nan, test_precision(work)))
-            else:
-                report = command("evaluate", work, source=source)
-                results[version].append(
-                    (seconds, report.seconds, report.result["test"]["average_precision"])
-                )
-                trees[folder] = (report.result["baseline"] or {}).get("average_precision")
+            settings = f"train.seed={seed}" + (f" model.weights={file}" if file else "")
+            seconds = files_to_model(work, "--data", folder, "--set", settings, source=source)
+            report = command("evaluate", work, source=source)
+            precision = report.result["test"]["average_precision"]
+            results[version].append((seconds, report.seconds, precision))
+            trees[folder] = (report.result["baseline"] or {}).get("average_precision")
             log.info(f"    {folder.name}, {version}: {np.round(results[version][-1], 4)}")
         for version, rows in results.items():
             seconds, evaluating, scores = np.array(rows).T
             shown = [f"{score:.4f}" for score in scores.reshape(-1, options.seeds).mean(1)]
             shown += [""] * (len(TASKS) - len(shown))
-            table.add(
-                weights,
-                version,
-                f"{seconds.mean():.1f}",
-                "" if arguments else f"{evaluating.mean():.1f}",
-                *shown,
-            )
+            table.add(weights, version, f"{seconds.mean():.1f}", f"{evaluating.mean():.1f}", *shown)
             table.metrics |= {
                 f"{weights}/{version}/seconds": seconds.mean(),
                 f"{weights}/{version}/ap": scores.mean(),
@@ -64,9 +50,13 @@ def run(options: Namespace, scratch: Path) -> Table:
     return table
 
 
-def _live(scratch: Path) -> Path:
-    """Costs what a true ResNet34 does: no block is zero-initialised, so none can be skipped."""
-    state = load_weights(ModelConfig()).state
+def _all_live(scratch: Path) -> Path | None:
+    """None if the default weights can be had. Else a stand-in, of which no block can be skipped."""
+    pretrained = load_weights(ModelConfig())
+    if pretrained.name == DEFAULT:
+        return None
+    log.warning(f"{DEFAULT} is not available: a grown ResNet18 with all blocks live stands in")
+    state = pretrained.state
     for key, tensor in state.items():
         if key.endswith("bn2.weight") and not tensor.any():
             tensor.fill_(_LIVE_WEIGHT)

@@ -23,7 +23,7 @@ from sentinel_cls.config.sections import Config
 from sentinel_cls.dataset.cache import Cache
 from sentinel_cls.dataset.inputs import DEMO_SCENE
 from sentinel_cls.imagery import pixels
-from sentinel_cls.model.network import Preprocess
+from sentinel_cls.model.network import Preprocess, resized
 from sentinel_cls.runtime.devices import Hardware, fastest_precision, pick_device, set_up
 from sentinel_cls.training.batches import Batches, Sampler
 from sentinel_cls.training.loop import Trainer
@@ -153,7 +153,7 @@ def _batches(config: Config, cache: Cache, device: torch.device) -> Loader:
         )
         sampler = Sampler(rows, cache.labels[rows], BATCH, 0, False)
         return (
-            preprocess(chips)
+            resized(preprocess(chips), spec.input_size)
             for epoch in count()
             for chips, _ in batches(list(sampler.epoch(epoch)))
         )

@@ -14,6 +14,8 @@ from sentinel_cls.metrics.ranking import average_precision
 from sentinel_cls.training.detection import matches, scan_ground
 from sentinel_cls.training.windows import grounds_of
 
+_SCAN_PIXELS = 2**23  # of network input, for each file and split
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -90,7 +92,7 @@ class Judge:
                 model.backend.maps,
                 grounds_of(cache, model.bands),
                 zoom=detector.zoom,
-                sample=0,
+                pixels=_SCAN_PIXELS,
             )
             on_val = matches(scan("val")).average_precision()
             on_test = matches(scan("test")).average_precision() if len(test) else None

@@ -159,10 +159,7 @@ def finish(bare: onnx.ModelProto, spec: ModelSpec) -> onnx.ModelProto:
         [*start.node, *body.node, *calibration],
         "sentinel_cls",
         start.input,
-        [
-            helper.make_tensor_value_info("probability", TensorProto.FLOAT, ["chips"]),
-            *body.output[1:],
-        ],
+        [helper.make_tensor_value_info("probability", TensorProto.FLOAT, ["chips"])],
         [*start.initializer, *body.initializer, *line],
         value_info=[*start.output, *body.value_info],
     )

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     import onnxruntime
 
 _CUDA = "CUDAExecutionProvider"
+# Every file has one output, which users' code relies on. Protobuf merges what is appended, so these
+# bytes, `graph { output { name: "maps" } }`, open a detector's maps without the onnx package.
+_MAPS_OUTPUT = b":\x08b\x06\n\x04maps"
 
 
 class Backend(Protocol):
@@ -51,6 +54,8 @@ class OnnxBackend:
         length = metadata.get("checksum", "").partition(":")[0]
         if length.isdecimal() and prefix_checksum(content[: int(length)]) != metadata["checksum"]:
             raise damaged(path, "its graph differs from its checksum")
+        if self.spec.detector and len(self.session.get_outputs()) == 1:
+            self.session = onnx_session(content + _MAPS_OUTPUT, device)
 
     def __call__(self, chips: np.ndarray) -> np.ndarray:
         return self.session.run(None, {"reflectance": chips})[0].astype(float)
@@ -99,7 +104,7 @@ class Predictor:
         pixels, most = (
             (2**23, 1024) if backend.on_gpu else (2**18, 64)
         )  # a CPU's must fit its cache
-        self.batch_size = int(np.clip(pixels // self.spec.input_size**2, 1, most))
+        self.batch_size = int(np.clip(pixels // self.spec.pixels_in_a_pass, 1, most))
         self.notes = NoteLogger()
 
     def score(self, chips: np.ndarray, check: bool = True) -> np.ndarray:

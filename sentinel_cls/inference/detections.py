@@ -33,6 +33,10 @@ class Detections(NamedTuple):
     def where(self, which: np.ndarray) -> "Detections":
         return Detections(*(field[which] for field in self))
 
+    def over(self, threshold: float) -> "Detections":
+        """In float32, as the map's cells are."""
+        return self.where(self.probabilities.astype(np.float32) >= np.float32(threshold))
+
 
 def detect(
     scanned: Scanned, windows: WindowGrid, spec: ModelSpec, threshold: float, merge: bool
@@ -43,10 +47,7 @@ def detect(
         every = Detections(found.boxes(), found.middles, scores, scores, cells, found.areas)
     else:
         every = _patches(scanned.scores, windows, threshold, merge)
-    order = np.argsort(-every.probabilities, kind="stable")
-    return every.where(
-        order[every.probabilities[order].astype(np.float32) >= np.float32(threshold)]
-    )
+    return every.where(np.argsort(-every.probabilities, kind="stable")).over(threshold)
 
 
 def _patches(scores: np.ndarray, windows: WindowGrid, threshold: float, merge: bool) -> Detections:
@@ -114,14 +115,18 @@ def overlay(backdrop: np.ndarray, outlines: np.ndarray, grid: Grid) -> np.ndarra
 class Reported:
     """Objects that earlier scenes gave, so that a scene which overlaps them does not again."""
 
-    scenes: list[tuple[np.ndarray, Any]] = field(default_factory=list)  # outlines, and dates
+    scenes: list[tuple[np.ndarray, Grid, Any]] = field(default_factory=list)  # outlines, dates
+
+    def add(self, found: Detections, grid: Grid, dates: Any) -> None:
+        self.scenes.append((on_the_globe(found.outlines, grid), grid, dates))
 
     def without_repeats(self, found: Detections, grid: Grid, dates: Any) -> Detections:
-        """On another day, an object in the same place is another sighting."""
+        """On another day, an object in the same place is another sighting. So it is in an undated
+        scene of the very same ground: nobody maps one image twice."""
         same_time = (
             outlines
-            for outlines, then in self.scenes
-            if not (dates and then) or (dates[0] <= then[1] and then[0] <= dates[1])
+            for outlines, place, then in self.scenes
+            if (dates[0] <= then[1] and then[0] <= dates[1] if dates and then else place != grid)
         )
         earlier = shapely.STRtree(np.concatenate([np.empty(0, object), *same_time]))
         repeats, _ = earlier.query(on_the_globe(shapely.points(found.middles), grid), "intersects")

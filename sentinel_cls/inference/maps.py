@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from rasterio.io import MemoryFile
 
 from sentinel_cls.config.sections import Config, PredictConfig
-from sentinel_cls.errors import ConfigError, StoreError
+from sentinel_cls.errors import ConfigError, StoreError, counted
 from sentinel_cls.geo.vectors import in_pixels, read_area
 from sentinel_cls.imagery import pixels
 from sentinel_cls.imagery.options import ReadOptions
@@ -22,7 +22,6 @@ from sentinel_cls.inference.backends import Predictor
 from sentinel_cls.inference.detections import (
     Reported,
     detect,
-    on_the_globe,
     overlay,
     square_metres,
     write_detections,
@@ -70,6 +69,7 @@ class MapInfo(BaseModel):
     threshold: float
     fingerprint: str
     scaling: dict[str, tuple[float, float]] | None = None  # each band's scale and offset
+    aligned: bool = False  # see `Axis`
 
     @classmethod
     def read(cls, path: Path) -> tuple[Self, np.ndarray]:
@@ -113,6 +113,7 @@ def map_scene(
             threshold=threshold,
             fingerprint=model.spec.fingerprint,
             scaling={band: astuple(s)[:2] for band, s in scene.scaling.items()},
+            aligned=windows.rows.aligned,
         )
         finds_objects = bool(model.spec.detector and not settings.stride)
         kept = _recall(out, scores, finds_objects) if old and _same_scan(old, info) else None
@@ -126,10 +127,13 @@ def map_scene(
     shown = detect(
         scanned, windows, model.spec, threshold / 4 if finds_objects else threshold, settings.merge
     )
-    shown = reported.without_repeats(shown, grid, dates)
-    found = shown.where(shown.probabilities.astype(np.float32) >= np.float32(threshold))
+    every, shown = shown.over(threshold), reported.without_repeats(shown, grid, dates)
+    found = shown.over(threshold)
+    if repeats := len(every.areas) - len(found.areas):
+        advice = "" if dates else ". If it is of another day, name it like x_2024-06-30.tif"
+        log.warning(f"{path}: {counted(repeats, 'object')} left to an earlier scene{advice}")
     if finds_objects:
-        reported.scenes.append((on_the_globe(found.outlines, grid), dates))
+        reported.add(found, grid, dates)
     with output(vector, overwrite=True) as draft:
         write_detections(draft, found, grid)
     with output(page, overwrite=True) as draft:
@@ -199,7 +203,7 @@ def _existing(out: Path) -> tuple[MapInfo | None, np.ndarray]:
 def _same_scan(old: MapInfo, new: MapInfo) -> bool:
     if old.scaling is None:  # the first maps did not record it, and a STAC item may have changed it
         return old.key == new.key and not any(m.asset for m in locate(new.scene).members)
-    return (old.key, old.scaling) == (new.key, new.scaling)
+    return (old.key, old.scaling, old.aligned) == (new.key, new.scaling, new.aligned)
 
 
 def _scan_key(model: Predictor, path: Path, options: ReadOptions, config: Config) -> str:

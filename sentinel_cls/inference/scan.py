@@ -59,7 +59,7 @@ def make_windows(scene: Scene, model: Predictor, stride: int | None) -> WindowGr
     if spec.detector and not stride:
         cell = CELL / spec.detector.zoom / spec.chip_size
         step = max(1, int(cell * height + 0.5)), max(1, int(cell * width + 0.5))
-    return WindowGrid.over(scene.grid, (height, width), step)
+    return WindowGrid.over(scene.grid, (height, width), step, bool(spec.detector and not stride))
 
 
 class Backdrop:

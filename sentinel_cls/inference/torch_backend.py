@@ -59,8 +59,8 @@ class TorchBackend:
         large batches in half precision.
         """
         spec, half = self.spec, self._for_scans()
-        size = _SCAN_PIXELS // max(spec.input_size, *side) ** 2
-        size = max(1, min(size, half.free_memory() // (256 * max(spec.input_size, *side) ** 2)))
+        pixels = max(spec.pixels_in_a_pass, side[0] * side[1])
+        size = max(1, min(_SCAN_PIXELS, half.free_memory() // 256) // pixels)
         with torch.inference_mode(), cudnn(benchmark=False, tf32=True), explaining_out_of_memory():
             values = torch.from_numpy(strip).to(self.device).permute(1, 2, 0).contiguous()
             windows, logits = values.unfold(0, side[0], 1).unfold(1, side[1], 1), []

@@ -18,10 +18,17 @@ class Axis:
     length: int
     chip: int
     stride: int
+    aligned: bool = False  # cells begin at the scene's edge, as a detector's own do
+
+    @property
+    def _margin(self) -> float:
+        """From the start of a chip to that of its cell."""
+        margin = (self.chip - self.stride) / 2
+        return margin - margin % self.stride if self.aligned else margin
 
     @cached_property
     def _cells(self) -> range:
-        margin = (self.chip - self.stride) / 2
+        margin = self._margin
         return range(
             math.floor(-margin / self.stride), math.ceil((self.length - margin) / self.stride)
         )
@@ -29,7 +36,7 @@ class Axis:
     @property
     def origin(self) -> float:
         """Where the first cell begins, in scene pixels."""
-        return self._cells[0] * self.stride + (self.chip - self.stride) / 2
+        return self._cells[0] * self.stride + self._margin
 
     @property
     def centres(self) -> np.ndarray:
@@ -58,10 +65,11 @@ class WindowGrid:
     columns: Axis
 
     @classmethod
-    def over(cls, scene: Grid, chip: tuple[int, int], stride: tuple[int, int]) -> "WindowGrid":
-        return cls(
-            scene, Axis(scene.height, chip[0], stride[0]), Axis(scene.width, chip[1], stride[1])
-        )
+    def over(
+        cls, scene: Grid, chip: tuple[int, int], stride: tuple[int, int], aligned: bool = False
+    ) -> "WindowGrid":
+        rows = Axis(scene.height, chip[0], stride[0], aligned)
+        return cls(scene, rows, Axis(scene.width, chip[1], stride[1], aligned))
 
     @property
     def to_pixels(self) -> Affine:

@@ -84,7 +84,7 @@ class BandBranch(nn.Module):
 
     def forward(self, reflectance: Tensor, side: int) -> Tensor:
         with torch.autocast(reflectance.device.type, enabled=False):
-            logs = _resized(log_reflectance(reflectance), 2 * side)
+            logs = resized(log_reflectance(reflectance), 2 * side)
             white = (self.whitening @ (logs.flatten(2) - self.centre)).reshape(logs.shape)
         return self.join(functional.avg_pool2d(self.pixel(channels_last(white)), 2))
 
@@ -145,7 +145,7 @@ class Network(nn.Module):
         """The forward pass, through these in place of the backbone's own, at an input `size`."""
         standard = self.preprocess(chips)
         x, blocks = (
-            stem(_resized(self.stem_input(standard), size or self.spec.input_size)),
+            stem(resized(self.stem_input(standard), size or self.spec.input_size)),
             list(blocks),
         )
         join = sum(stage <= (self.spec.branch_stage or 0) for stage, _ in blocks)
@@ -190,7 +190,7 @@ class FrozenNetwork(nn.Module):
         return self.network.run(chips, self.stem, zip(self.stages, self.blocks, strict=True))
 
 
-def _resized(x: Tensor, side: int) -> Tensor:
+def resized(x: Tensor, side: int) -> Tensor:
     return x if x.shape[-1] == side else functional.interpolate(x, (side, side), mode="bilinear")
 
 

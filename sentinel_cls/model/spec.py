@@ -98,6 +98,13 @@ class ModelSpec(BaseModel, frozen=True, **stored_as(defaults="habit")):
     def task(self) -> str:
         return self.name or task_name(self.positive)
 
+    @property
+    def pixels_in_a_pass(self) -> int:
+        """For one chip. A detector holds it unshrunk, and once for each mirror image."""
+        if self.detector:
+            return self.detector.views * max(self.input_size, self.chip_size) ** 2
+        return self.input_size**2
+
     def with_goal(
         self, labels: np.ndarray, probabilities: np.ndarray, goal: EvaluateConfig
     ) -> Self:

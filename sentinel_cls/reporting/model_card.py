@@ -138,7 +138,6 @@ def _item(
     first, last = origin.dates or (_LAUNCH, date.today())
     undated = "" if origin.dates else " The training images are undated."
     size, best = -1 if spec.detector else spec.chip_size, recommend(variants)
-    outputs = _outputs(spec)
     bands = [{"name": band} for band in spec.bands]
     properties = {
         "title": spec.task,
@@ -152,7 +151,7 @@ def _item(
         "bands": bands,
         "mlm:name": "-".join(["sentinel-cls", *re.findall("[A-Za-z0-9]+", spec.task)]),
         "mlm:architecture": "ResNet",
-        "mlm:tasks": [task for output in outputs for task in output["tasks"]],
+        "mlm:tasks": ["scene-classification", *(["object-detection"] if spec.detector else [])],
         "mlm:framework": "ONNX",
         "mlm:pretrained": _pretrained(spec) is not None,
         "mlm:pretrained_source": _pretrained(spec),
@@ -166,7 +165,7 @@ def _item(
                 "resize_type": None if spec.detector else "interpolation-area",
             }
         ],
-        "mlm:output": outputs,
+        "mlm:output": [_output(spec)],
     }
     assets = {
         variant.name: {
@@ -198,8 +197,8 @@ def _item(
     }
 
 
-def _outputs(spec: ModelSpec) -> list[dict[str, Any]]:
-    probability = {
+def _output(spec: ModelSpec) -> dict[str, Any]:
+    return {
         "name": "probability",
         "description": "Of class 1, calibrated. Each file has its own threshold.",
         "tasks": ["scene-classification"],
@@ -209,14 +208,6 @@ def _outputs(spec: ModelSpec) -> list[dict[str, Any]]:
             {"value": 1, "name": "positive", "description": markdown.escape(spec.task)},
         ],
     }
-    maps = {
-        "name": "maps",
-        "description": "For each cell, the logit of an object's middle, and the logarithms of "
-        "its width, height and area in pixels. Objects lie at the peaks.",
-        "tasks": ["object-detection"],
-        "result": _array(batch=-1, channel=4, height=-1, width=-1),
-    }
-    return [probability, maps] if spec.detector else [probability]
 
 
 def _array(**sides: int) -> dict[str, Any]:

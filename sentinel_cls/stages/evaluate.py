@@ -16,11 +16,11 @@ from sentinel_cls.errors import ConfigError, ImageryError
 from sentinel_cls.evaluation import other_set
 from sentinel_cls.evaluation.explain import permutation_importance
 from sentinel_cls.evaluation.findings import Findings, examine, find_suspects
+from sentinel_cls.evaluation.goal import spec_for_goal
 from sentinel_cls.evaluation.map_scores import score_map
 from sentinel_cls.inference.classifier import Classifier
 from sentinel_cls.inference.loading import load
 from sentinel_cls.metrics import scores as metrics
-from sentinel_cls.metrics.objects import fit_object_rule
 from sentinel_cls.runtime.console import log
 from sentinel_cls.runtime.files import output_folder, write_csv, write_json
 from sentinel_cls.runtime.locks import exclusive
@@ -151,19 +151,8 @@ def _update_threshold(
     """Choose on validation, and store the choice with the run. Registered versions stay."""
     from sentinel_cls.model.model import load_model, save_model
 
-    config, rows = under(config, run.record.settings), cache.indices("val")
-    if model.spec.members > 1 and (held_out := run.read_out_of_fold(cache)) is not None:
-        rows = np.flatnonzero(~np.isnan(held_out))  # its members learnt from the validation chips
-        probabilities = held_out[rows]
-    else:
-        probabilities = model.score_cache(cache, rows)
-    spec = model.spec.with_goal(cache.labels[rows], probabilities, config.evaluate)
-    if (
-        spec.detector
-        and (rule := fit_object_rule(run.read_held_out().matches, config.evaluate))
-        != spec.detector.rule
-    ):
-        spec = spec.with_detector(rule=rule)
+    config = under(config, run.record.settings)
+    spec = spec_for_goal(run, model, cache, config.evaluate)
     if spec is not model.spec:
         model.spec, model.threshold = spec, spec.threshold
         save_model(run.model, load_model(run.model)[0], spec)

@@ -15,6 +15,7 @@ from sentinel_cls.compression.pruning import prune
 from sentinel_cls.config.loading import flatten, under, with_settings
 from sentinel_cls.config.sections import Config
 from sentinel_cls.dataset.cache import Cache
+from sentinel_cls.evaluation.goal import spec_for_goal
 from sentinel_cls.inference.backends import onnx_session
 from sentinel_cls.inference.loading import load
 from sentinel_cls.metrics.decision import fit_decision_rule
@@ -71,7 +72,9 @@ def run_export(config: Config, run: str | None = None, overwrite: bool = False) 
 
 
 def _export(run: Run, cache: Cache, config: Config, folder: Path) -> ExportResult:
-    original, spec = load_model(run.model)
+    original, trained = load_model(run.model)[0], load(run.model, device=config.train.device)
+    spec, val = spec_for_goal(run, trained, cache, config.evaluate), cache.indices("val")
+    ensemble = trained.score_cache(cache, val) if spec.members > 1 else None
     log.info(f"Pruning away about {config.export.prune:.0%} of the FLOPs")
     examples = torch.from_numpy(_training_chips(cache, spec, _PIXELS_FOR_PRUNING))
     # The student of a detector takes one view where its teacher takes several.
@@ -92,7 +95,7 @@ def _export(run: Run, cache: Cache, config: Config, folder: Path) -> ExportResul
         for name, graph in zip(names, (bare, small), strict=True):
             own = spec.model_copy(update={"variant": name, "members": len(network.networks)})
             own = own.with_detector(views=network.views) if own.detector else own
-            own = _calibrated(graph, own, run, cache, config, spec.members > 1)
+            own = _calibrated(graph, own, cache, config, ensemble)
             onnx.save(graphs.finish(graph, own), folder / f"{name}.onnx")
             sizes[name] = network.size
             if name == "pruned":
@@ -138,15 +141,17 @@ def _training_chips(cache: Cache, spec: ModelSpec, pixels: int) -> np.ndarray:
 def _calibrated(
     bare: onnx.ModelProto,
     spec: ModelSpec,
-    run: Run,
     cache: Cache,
     config: Config,
-    from_ensemble: bool,
+    ensemble: np.ndarray | None,
 ) -> ModelSpec:
+    """`ensemble` are its probabilities for the validation chips, if the run is one."""
+    if spec.variant == "fp32":  # it computes what the original does, and must answer alike
+        return spec
     session, rows = onnx_session(bare.SerializeToString()), cache.indices("val")
     batches = (cache.reflectance(rows[at : at + 16], spec.bands) for at in range(0, len(rows), 16))
     logits = np.concatenate([session.run(None, {"chip": chips})[0] for chips in batches])
-    if spec.detector and spec.variant.startswith("pruned"):
+    if spec.detector and spec.members == 1:
         scans = scan_ground(
             lambda images: session.run(["maps"], {"chip": images})[0],
             grounds_of(cache, spec.bands),
@@ -154,15 +159,11 @@ def _calibrated(
             spec.detector.zoom,
         )
         spec = spec.with_detector(rule=fit_object_rule(matches(scans), config.evaluate))
-    if from_ensemble:
+    if ensemble is not None:
         # Its members learnt from these chips, so a variant takes over its out-of-fold calibration.
-        if spec.variant == "fp32":
-            return spec
-        wanted = special.logit(load(run.model).score_cache(cache, rows).clip(1e-9, 1 - 1e-9))
+        wanted = special.logit(ensemble.clip(1e-9, 1 - 1e-9))
         slope, intercept = np.polyfit(logits, wanted, 1).tolist()
         return spec.model_copy(update={"slope": slope, "intercept": intercept})
-    if spec.variant == "fp32":  # it computes what the original does, and must answer alike
-        return spec.with_goal(cache.labels[rows], spec.probability(logits), config.evaluate)
     rule = fit_decision_rule(cache.labels[rows], logits, config.evaluate)
     return spec.model_copy(update=rule._asdict())
 

@@ -87,7 +87,8 @@ def run_review(
 def _candidates(path: Path, workdir: Path) -> list[_Candidate]:
     info, scores = MapInfo.read(path)
     with Scene(info.scene, info.options) as scene:
-        windows, grid = WindowGrid.over(scene.grid, info.chip, info.stride), scene.grid
+        grid = scene.grid
+    windows = WindowGrid.over(grid, info.chip, info.stride, info.aligned)
     assert grid.crs
     if peaks := peak_cells(path, windows):  # the flank of a sure object is not in doubt
         scores, whole = np.full_like(scores, np.nan), scores

@@ -1,9 +1,11 @@
 """Training a detector: the one loop, on windows, with scans of the ground between epochs."""
 
 import math
+import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -16,14 +18,14 @@ from sentinel_cls.metrics.objects import HeldOut, Matches, match
 from sentinel_cls.model.model import Model
 from sentinel_cls.model.peaks import Candidates, Detect, Tile, one_for_each_object, scan_tile, tiles
 from sentinel_cls.model.spec import ModelSpec
-from sentinel_cls.runtime.devices import Hardware
+from sentinel_cls.runtime.devices import Hardware, cudnn
 from sentinel_cls.training.finishing import Member
 from sentinel_cls.training.loop import Trainer
 from sentinel_cls.training.step import TEACHER_SHARE
 from sentinel_cls.training.windows import Ground, WindowBatches, WindowSampler, grounds_of
 
 # Of network input, in a scan between epochs. Validation is only watched, and gets less.
-_SCAN_PIXELS = {"train": 2**23, "val": 2**21, "test": 2**21}
+_TRAINING_PIXELS, _VALIDATION_PIXELS = 2**23, 2**21
 _FALSE_PER_OBJECT = 6  # false detections that a scan adds to the draws
 _FADE = 0.5  # of an earlier scan's mistakes, at each new one
 
@@ -50,19 +52,25 @@ class GroundScan(NamedTuple):
 
 
 def scan_ground(
-    detect: Detect, grounds: list[Ground], split: str, zoom: float, sample: int | None = None
+    detect: Detect,
+    grounds: list[Ground],
+    split: str,
+    zoom: float,
+    pixels: float = math.inf,
+    seed: int = 0,
 ) -> list[GroundScan]:
-    """With `sample` as a seed, only so many random tiles as make `_SCAN_PIXELS`."""
-    every = [
-        (n, tile)
-        for n, g in enumerate(grounds)
-        if split in g.scene.splits
-        for tile in tiles(g.shape, zoom)
-    ]
+    """Random tiles, up to so many `pixels` of network input. Every other one holds an object,
+    or a sample of a large scene would have none."""
+    kinds: tuple[list[tuple[int, Tile]], ...] = [], []
+    for number, ground in enumerate(grounds):
+        own = ground.middles[ground.scene.split_at(ground.scene.middles) == split]
+        for tile in tiles(ground.shape, zoom) if split in ground.scene.splits else ():
+            kinds[not _on(own, [tile]).any()].append((number, tile))
+    for kind in kinds:
+        random.Random(seed).shuffle(kind)
     chosen: dict[int, list[Tile]] = {}
-    left = math.inf if sample is None else _SCAN_PIXELS[split] / zoom**2
-    for index in np.random.default_rng(sample or 0).permutation(len(every)):
-        number, tile = every[index]
+    left = pixels / zoom**2
+    for number, tile in filter(None, chain.from_iterable(zip_longest(*kinds))):
         if left > 0 and grounds[number].mask(split, tile.kept).any():
             chosen.setdefault(number, []).append(tile)
             left -= tile.kept.height * tile.kept.width
@@ -81,15 +89,18 @@ def _scan(
         for t in those
     )
     found = one_for_each_object(tables).scaled(1 / ground.factors)
-    corners = np.array([tile.kept for tile in those])[:, None, [1, 0, 3, 2]]
-    offsets = ground.middles - corners[..., :2]
-    scanned = ((offsets >= 0) & (offsets < corners[..., 2:])).all(2).any(0)
-    objects = np.flatnonzero(scanned & (scene.split_at(scene.middles) == split))
+    objects = np.flatnonzero(_on(ground.middles, those) & (scene.split_at(scene.middles) == split))
     owners = match(found.middles, found.logits, scene.objects)
     counts = np.where(
         owners < 0, ground.is_labelled(found.middles * ground.factors), np.isin(owners, objects)
     )
     return GroundScan(number, found.where(counts), owners[counts], objects)
+
+
+def _on(places: np.ndarray, those: list[Tile]) -> np.ndarray:
+    corners = np.array([tile.kept for tile in those])[:, None, [1, 0, 3, 2]]
+    offsets = places - corners[..., :2]
+    return ((offsets >= 0) & (offsets < corners[..., 2:])).all(2).any(0)
 
 
 def matches(scans: list[GroundScan]) -> Matches:
@@ -151,11 +162,11 @@ class DetectorTrainer(Trainer):
         detect = detecting(Model([self.network.eval()]).frozen(), self.hardware)
         scans = partial(scan_ground, detect, self.grounds, zoom=self.zoom)
         quality = self.context.from_main(
-            lambda: matches(scans("val", sample=0)).average_precision()
+            lambda: matches(scans("val", pixels=_VALIDATION_PIXELS)).average_precision()
         )
         if progress.epoch < self.recipe.epochs:
             new = self.context.from_main(
-                lambda: self._mistakes(scans("train", sample=progress.epoch))
+                lambda: self._mistakes(scans("train", pixels=_TRAINING_PIXELS, seed=progress.epoch))
             )
             old = [[*place, _FADE * weight, kind] for *place, weight, kind in progress.mistakes]
             progress.mistakes = [mistake for mistake in old if mistake[3] > 0.01] + new
@@ -184,7 +195,8 @@ class DetectorTrainer(Trainer):
 def detecting(model: Model, hardware: Hardware) -> Detect:
     @torch.no_grad()
     def detect(images: np.ndarray) -> np.ndarray:
-        with hardware.autocast():
+        # Tiles come in many shapes, and cudnn would search anew for each.
+        with hardware.autocast(), cudnn(benchmark=False, tf32=True):
             return model.maps(torch.from_numpy(images).to(hardware.device)).cpu().numpy()
 
     return detect

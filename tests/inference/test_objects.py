@@ -1,8 +1,10 @@
 """From boxes to a counted map."""
 
 import json
+import shutil
 
 import numpy as np
+import onnxruntime
 import pytest
 import rasterio
 import shapely
@@ -36,10 +38,15 @@ def test_each_object_is_one_feature_and_the_report_counts_as_the_map_does(harbou
             on_it = [one for one in found if boat.contains(one["outline"].centroid)]
             hits += bool(on_it)
             assert all(0.4 < one["area_m2"] / (100 * boat.area) < 2.5 for one in on_it)
+        with rasterio.open(scene) as file:
+            bounds = file.bounds
         with rasterio.open(mapped.map) as file:
             assert file.res == (20, 20) and np.nanmax(file.read()) == pytest.approx(
                 found[0]["probability"], abs=1e-4
             )
+            best = found[0]["outline"].centroid
+            assert file.read(1)[int(best.y / 2), int(best.x / 2)] == np.nanmax(file.read())
+            assert file.bounds == bounds
         assert mapped.count == len(found) and "leaflet" in mapped.page.read_text()
     scores = harbours.evaluate.map
     assert (scores["objects"], scores["detections"]) == (6 * len(harbours.test), count)
@@ -98,6 +105,15 @@ def test_scenes_that_overlap_give_each_object_once(harbours, tmp_path, command):
     assert first == later >= 5 and second == 0
 
 
+def test_undated_scenes_of_the_same_ground_keep_their_objects(harbours, tmp_path, command):
+    for year in ("before", "after"):
+        (tmp_path / "in").mkdir(exist_ok=True)
+        shutil.copy(harbours.test[0], tmp_path / "in" / f"{year}.tif")
+    options = "--model", harbours.train.model, "--out", tmp_path / "out", "--json"
+    first, second = command("predict", tmp_path / "in", *options).json["maps"]
+    assert first["count"] == second["count"] >= 5
+
+
 def test_an_area_clouds_and_nodata_limit_the_detections(harbours, tmp_path):
     model, scene = sentinel_cls.load(harbours.train.model), harbours.test[0]
     with rasterio.open(scene) as file:
@@ -133,6 +149,8 @@ def test_exports_give_the_same_map(harbours, tmp_path):
     np.testing.assert_allclose(
         *(sentinel_cls.load(files[n]).predict_array(chips) for n in ("trained", "fp32")), atol=1e-3
     )
+    session = onnxruntime.InferenceSession(files["pruned_int8"])
+    assert [output.name for output in session.get_outputs()] == ["probability"]
 
 
 def test_a_review_offers_the_peaks_of_a_map(harbours, tmp_path, command):

@@ -14,6 +14,7 @@ from sentinel_cls.errors import ConfigError
 from sentinel_cls.geo.grid import Window
 from sentinel_cls.labels.samples import SceneLabels
 from sentinel_cls.model.model import load_model
+from sentinel_cls.training.detection import matches, scan_ground
 from sentinel_cls.training.loop import Trainer
 from sentinel_cls.training.windows import WindowBatches, WindowSampler, grounds_of
 from tests import make
@@ -128,3 +129,15 @@ def test_ground_that_a_held_out_scene_shares_is_not_trained_on(empty, tmp_path):
         [g.mask("train", Window(0, 0, 192, 192)) for g in grounds_of(cache, make.FOUR)]
     )
     assert masks[..., :8].mean() < 0.1 and masks[..., 100:].all()
+
+
+def test_a_small_sample_of_the_ground_holds_objects(empty, tmp_path, monkeypatch):
+    monkeypatch.setattr("sentinel_cls.model.peaks._TILE", 96)
+    make.harbours(tmp_path / "d", side=768)
+    grounds = grounds_of(empty.cache(tmp_path / "d", NEGATIVE), make.FOUR)
+
+    def blind(images):
+        return np.full((1, 4, *np.array(images.shape[2:]) // 2), -9, np.float32)
+
+    for seed in range(5):
+        assert matches(scan_ground(blind, grounds, "val", 1, 2 * 96**2, seed)).objects

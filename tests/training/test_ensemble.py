@@ -32,8 +32,10 @@ def test_a_final_ensemble_uses_every_label_and_says_so(project, tmp_path):
     assert evaluated.test["average_precision"] == pytest.approx(average_precision(labels, scores))
     assert "out-of-fold" in evaluated.verdict[0] and "no test set" in evaluated.warnings[0]
 
-    exported = sentinel_cls.run_export(project.config({"export.epochs": 2}))
+    exported = sentinel_cls.run_export(project.config({"export.epochs": 2, "evaluate.beta": 20}))
     files = {variant.name: sentinel_cls.load(variant.path) for variant in exported.variants}
+    lenient = choose_threshold(labels, scores, EvaluateConfig(beta=20))
+    assert files["fp32"].threshold == pytest.approx(lenient) and lenient < spec.threshold
     chips = cache.reflectance(np.arange(20), spec.bands)
     expected = sentinel_cls.load(trained.model).predict_array(chips)
     np.testing.assert_allclose(files["fp32"].predict_array(chips), expected, atol=1e-4)

@@ -106,6 +106,7 @@ def _train(
             begin = partial(RunRecorder.begin, recorder, recipe.model_dump(), trainer.facts(), role)  # type: ignore[arg-type]
             run, resumed = context.from_main(begin)
         trainer = trainer.resuming(run.member_checkpoint(number), Recipe(**run.record.recipe))
+        trainer.initial = None if members else state  # later members take the first one's size
         log.info(f"Training {run.record.name}: {trainer}")
         progress = trainer.fit(partial(_report, recorder, number, count))
         if number < count - 1:
@@ -124,7 +125,10 @@ def _train(
             run.write_out_of_fold(cache, rows, spec.probability(logits), numbers)
         outcome = {"epochs": progress.epoch, "seconds": seconds, "val_average_precision": quality}
         recorder.finish(
-            run, outcome | {"val_loss": calibrated_loss(labels, logits)}, progress.best_epoch
+            run,
+            outcome | {"val_loss": calibrated_loss(labels, logits)},
+            progress.best_epoch,
+            spec.input_size,
         )
         for number in range(count):
             run.member_checkpoint(number).unlink(missing_ok=True)

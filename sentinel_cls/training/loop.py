@@ -29,7 +29,7 @@ from sentinel_cls.training.batches import Batches, Sampler, unaugmented
 from sentinel_cls.training.checkpoint import Checkpoint, Progress
 from sentinel_cls.training.distributed import DistributedContext
 from sentinel_cls.training.finishing import Member
-from sentinel_cls.training.recipe import Recipe
+from sentinel_cls.training.recipe import HARD, Recipe
 from sentinel_cls.training.step import Step, lr_factor
 
 _LOOK_EVERY = 100  # steps between looks at the loss; each look waits for the device
@@ -49,6 +49,8 @@ class Trainer:
     context: DistributedContext = field(default_factory=DistributedContext)
     checkpoint: Path | None = None
     teacher: Callable[[Tensor], Tensor] | None = None  # chips -> logits to imitate
+    # The weights to begin anew from, if the task proves hard. None keeps the input size.
+    initial: State | None = None
 
     def __post_init__(self) -> None:
         settings, rows = self.settings, self.cache.indices("train")
@@ -125,24 +127,50 @@ class Trainer:
 
     def fit(self, report: Callable[[dict[str, float], int, int], None]) -> Progress:
         """Train to the end, and leave the network with the weights of its best epoch."""
-        progress, epochs = self.progress, self.recipe.epochs
-        while progress.epoch < epochs and not self._out_of_patience():
+        progress, early = self.progress, self.recipe.early_epochs
+        if self._enlarged and progress.step == 0:  # an earlier member found the task hard
+            progress.epoch, progress.step = early, early * self.sampler.steps
+        while progress.epoch < self.epochs and not self._out_of_patience():
             metrics = self._train_epoch()
             progress.epoch += 1
             metrics |= self._end_epoch()
-            report(metrics, progress.epoch, epochs)
-            if progress.epoch < epochs:
+            report(metrics, progress.epoch, self.epochs)
+            if progress.epoch == early:
+                self._enlarge_if_hard()
+            if progress.epoch < self.epochs:
                 self.save()
         self.network.load_tensors(self.best)
         self.network.eval()
         return progress
+
+    @property
+    def epochs(self) -> int:
+        recipe = self.recipe
+        return recipe.early_epochs + recipe.hard_epochs if self._enlarged else recipe.epochs
+
+    @property
+    def _enlarged(self) -> bool:
+        return self.spec.input_size == self.recipe.hard_size
+
+    def _enlarge_if_hard(self) -> None:
+        """Small objects need more pixels than land cover does, and only validation can tell."""
+        labels, size = self.cache.labels[self.cache.indices("val")], self.recipe.hard_size
+        logits = np.array(self.progress.val_logits)
+        if not (size and self.initial) or average_precision(labels, logits) >= HARD:
+            return
+        console.log.info(f"A hard task: starting again at {size} px. model.input_size sets a size")
+        self.spec = self.network.spec = self.spec.model_copy(update={"input_size": size})
+        # What was learnt at the small size would hold the large one back.
+        self.network.load_tensors(self.initial)
+        self.step.optimizer.state.clear()
+        self.progress.plateaus = 0
 
     def _train_epoch(self) -> dict[str, float]:
         progress, steps = self.progress, self.sampler.steps
         done = progress.step - progress.epoch * steps
         total = torch.zeros((), device=self.hardware.device)
         started = saved = time.perf_counter()
-        title = f"Epoch {progress.epoch + 1}/{self.recipe.epochs}"
+        title = f"Epoch {progress.epoch + 1}/{self.epochs}"
         with console.progress(title, steps, done) as advance:
             for loss in self.steps():
                 total += loss
@@ -173,9 +201,12 @@ class Trainer:
             yield loss
 
     def _learning_rate(self, step: int) -> float:
-        steps = self.recipe.epochs * self.sampler.steps
-        factor = lr_factor(self.settings.schedule, step, steps, self.progress.plateaus)
-        return self.recipe.lr * factor
+        recipe, steps = self.recipe, self.sampler.steps
+        start, end = 0, recipe.epochs * steps
+        if self._enlarged and step >= recipe.early_epochs * steps:  # the schedule begins anew
+            start, end = recipe.early_epochs * steps, self.epochs * steps
+        schedule, plateaus = self.settings.schedule, self.progress.plateaus
+        return recipe.lr * lr_factor(schedule, step - start, end - start, plateaus)
 
     @torch.no_grad()
     def validate(self) -> np.ndarray:

@@ -12,6 +12,7 @@ from sentinel_cls.runtime.files import stored_as
 # network shrinks its input 16 or 32 times.
 SMALL_CHIP = 128
 _LARGEST_ON_CPU = 192
+HARD = 0.85  # a validation AP below this, after the early epochs, is worth a larger input
 _STEPS_WANTED = 300
 _OBJECT_LENGTH = 15  # input pixels: a few cells of a detector's second stage
 _DETECTOR_STEPS = 540  # in an epoch, over all members: three take four minutes on two cores
@@ -32,6 +33,9 @@ class Recipe(BaseModel, frozen=True, **stored_as(enable_epoch="wake_epoch")):
     # Progressive resizing: the first epochs run at a smaller input size.
     early_epochs: int = 0
     early_size: int | None = None
+    # If validation is still poor after those, training begins anew, for so many at this size.
+    hard_epochs: int = 0
+    hard_size: int | None = None
     # A detector has no fixed set of chips to go through.
     steps_per_epoch: int | None = None
     # The backbone's share of the learning rate. Below 1, its BatchNorm keeps its statistics.
@@ -77,8 +81,15 @@ def make_recipe(
     steps, on_cpu = math.ceil(chips / batch_size), device_type == "cpu"
     epochs = min(max(round(_STEPS_WANTED / steps), 3 if on_cpu else 8), 12)
     epochs = settings.epochs or epochs * (1 if pretrained else 4)
-    # On a GPU a second size would cost more in cudnn's search than it saves.
-    progressive = on_cpu and not config.model.input_size and spec.input_size > 64
+    resizes = not config.model.input_size and spec.input_size > 64 and epochs > 1
+    doubled = 32 * math.ceil(spec.chip_size / 16)
+    may_enlarge = (
+        resizes and pretrained and spec.chip_size < SMALL_CHIP and doubled > spec.input_size
+    )
+    # On a GPU a smaller size would cost more in cudnn's search than it saves.
+    progressive = resizes and on_cpu
+    early = min(round(_EARLY_SHARE * epochs), epochs - 1) if progressive or may_enlarge else 0
+    wanted = 0 if settings.epochs else min(round(_STEPS_WANTED / steps), epochs)
     return Recipe(
         epochs=epochs,
         lr=settings.lr or (3e-3 if settings.optimizer == "adamw" else 3e-2),
@@ -86,8 +97,10 @@ def make_recipe(
         freeze=freeze,
         train_stem=train_stem,
         enable_epoch=math.ceil(2 * _STEPS_WANTED / steps) if pretrained else 0,
-        early_epochs=min(round(_EARLY_SHARE * epochs), epochs - 1) if progressive else 0,
+        early_epochs=early,
         early_size=16 * round(_EARLY_SIZE * spec.input_size / 16) if progressive else None,
+        hard_epochs=max(epochs - early, wanted) if may_enlarge else 0,
+        hard_size=doubled if may_enlarge else None,
     )
 
 

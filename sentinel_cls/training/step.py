@@ -53,12 +53,12 @@ class Step:
         self.uses_graph = _can_use_graph(self.settings, self.hardware, self.context)
         self.optimizer = _optimizer(self.network, self.settings, self.recipe, self.uses_graph)
         self.scaler = self.hardware.scaler()
-        self._phase: tuple[bool, int | None] | None = None
+        self._phase: tuple[bool, int] | None = None
 
     def begin_epoch(self, epoch: int) -> None:
         recipe, settings = self.recipe, self.settings
         all_blocks = epoch >= recipe.enable_epoch
-        size = recipe.early_size if epoch < recipe.early_epochs else None
+        size = (epoch < recipe.early_epochs and recipe.early_size) or self.network.spec.input_size
         if (all_blocks, size) != self._phase:
             self._phase, recompute = (all_blocks, size), settings.checkpoint_activations
             self.model = TrainingModel(self.network, recipe, all_blocks, recompute, size)

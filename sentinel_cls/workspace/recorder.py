@@ -103,9 +103,10 @@ class RunRecorder:
             include={"fingerprint", "chips", "positives", "splits", "split_by", "size"}
         )
         self.tracker.dataset(data_title(self.cache), manifest.fingerprint, self.cache.path, data)
-        self.tracker.params(
-            manifest.settings | settings | flatten({"data": data, "train": recipe}) | facts
-        )
+        params = manifest.settings | settings | flatten({"data": data, "train": recipe}) | facts
+        if recipe.get("hard_size"):  # not known yet, and MLflow lets no parameter change
+            del params["model.input_size"]
+        self.tracker.params(params)
         self.tracker.tags({"data.notes": "\n".join(note.text for note in manifest.notes)})
         return run, False
 
@@ -125,7 +126,9 @@ class RunRecorder:
             f"{metrics['val_average_precision']:.3f}, {metrics['images_per_second']:,.0f} images/s"
         )
 
-    def finish(self, run: Run, outcome: dict[str, Any], best_epoch: int) -> None:
+    def finish(self, run: Run, outcome: dict[str, Any], best_epoch: int, input_size: int) -> None:
+        if run.record.recipe.get("hard_size"):
+            self.tracker.params({"model.input_size": input_size})
         run.record = run.record.model_copy(update=outcome | {"finished": time.time()})
         run.save()
         run.checkpoint.unlink(missing_ok=True)

@@ -24,7 +24,7 @@ _AS_IT_IS = """<ir_version: 10, opset_import: ["" : 18]>
 as_it_is (float[chips, BANDS, height, width] reflectance)
 => (float[chips, BANDS, height, width] chip)
 { chip = Identity (reflectance) }"""
-_BETWEEN_CONVOLUTIONS = ("Relu", "Add", "MaxPool", "AveragePool")
+_BETWEEN_CONVOLUTIONS = ("Relu", "Add", "MaxPool")
 
 
 @contextmanager
@@ -91,6 +91,7 @@ def quantise(bare: onnx.ModelProto, spec: ModelSpec, chips: np.ndarray) -> onnx.
         def get_next(self) -> dict[str, np.ndarray] | None:
             return next(self.batches, None)
 
+    bare = _with_integer_pooling(bare)
     body: list[onnx.NodeProto] = []
     outputs = {tensor.name: tensor.dims[0] for tensor in bare.graph.initializer if tensor.dims}
     for node in bare.graph.node:
@@ -118,6 +119,31 @@ def quantise(bare: onnx.ModelProto, spec: ModelSpec, chips: np.ndarray) -> onnx.
         small = onnx.load(target)
     _round_first_layer(bare.graph, small.graph)
     return small
+
+
+def _with_integer_pooling(bare: onnx.ModelProto) -> onnx.ModelProto:
+    """The same function, with its pooling in the forms that ONNX Runtime runs fast in INT8."""
+    model = onnx.shape_inference.infer_shapes(bare)  # a copy
+    graph = model.graph
+    made_by = {node.output[0]: node for node in graph.node if node.output}
+    shapes = {value.name: value.type.tensor_type.shape.dim for value in graph.value_info}
+    for node in graph.node:
+        before = made_by.get(node.input[0], onnx.NodeProto()) if node.input else onnx.NodeProto()
+        if (before.op_type, node.op_type) == ("MaxPool", "Relu"):
+            # A ReLU merges into the convolution before it. After the pooling, both stay float.
+            before.op_type, node.op_type = "Relu", "MaxPool"
+            node.attribute.extend(before.attribute)
+            del before.attribute[:]
+        elif (before.op_type, node.op_type) == ("Relu", "AveragePool"):
+            # A depthwise convolution takes a fifth of the time.
+            channels, name = shapes[node.input[0]][1].dim_value, f"{node.name}.weight"
+            side = next(a.ints for a in node.attribute if a.name == "kernel_shape")
+            mean = np.full((channels, 1, *side), 1 / np.prod(side), np.float32)
+            graph.initializer.append(numpy_helper.from_array(mean, name))
+            inputs, options = [node.input[0], name], {"strides": side, "group": channels}
+            node.CopyFrom(helper.make_node("Conv", inputs, node.output, node.name, **options))
+    del graph.value_info[:]
+    return model
 
 
 def _round_first_layer(exact: onnx.GraphProto, small: onnx.GraphProto) -> None:

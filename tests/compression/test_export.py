@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from onnx import numpy_helper
@@ -64,6 +65,29 @@ def test_int8_is_static_and_cannot_saturate(finished):
     for node in convolutions:
         x, weight = (made_by[name] for name in node.input[:2])
         assert values[x.input[2]].dtype == np.uint8 and np.abs(values[weight.input[0]]).max() <= 64
+
+
+def test_int8_pools_in_integers_with_the_same_result(finished, tmp_path):
+    bare = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 18]>
+        pools (float[chips, 4, 16, 16] chip) => (float[chips, 2, 4, 4] logit)
+        <float[2, 4, 1, 1] weight = {1, -1, 0, 0, 0, 1, -2, 1}> {
+            [first] a = Conv (chip, weight)
+            [largest] b = MaxPool <kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]> (a)
+            [positive] c = Relu (b)
+            [sum] d = Add (c, c)
+            [again] e = Relu (d)
+            [mean] logit = AveragePool <kernel_shape = [2, 2], strides = [2, 2]> (e)
+        }""")
+    chips, options = batch(9)[1:], onnxruntime.SessionOptions()
+    small = graphs.quantise(bare, load_model(finished.train.model)[1], chips)
+    options.optimized_model_filepath = str(tmp_path / "run.onnx")
+    exact, rounded = (
+        onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, {"chip": chips})
+        for model in (bare, small)
+    )
+    np.testing.assert_allclose(rounded, exact, atol=0.05 * np.max(exact))
+    kinds = [node.op_type for node in onnx.load(tmp_path / "run.onnx").graph.node]
+    assert kinds.count("DequantizeLinear") == 1 and kinds.count("QLinearConv") == 2
 
 
 def test_int8_keeps_the_faint_filters_of_a_band(finished):

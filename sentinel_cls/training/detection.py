@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, max_pool2d
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from sentinel_cls.metrics.decision import sigmoid
 from sentinel_cls.metrics.objects import HeldOut, Matches, match
@@ -28,17 +28,11 @@ from sentinel_cls.training.windows import Ground, WindowBatches, WindowSampler, 
 _TRAINING_PIXELS, _VALIDATION_PIXELS = 2**23, 2**21
 _FALSE_PER_OBJECT = 6  # false detections that a scan adds to the draws
 _FADE = 0.5  # of an earlier scan's mistakes, at each new one
-# A sure detection with no label is often an object that the labels lack. Learnt in full as a
-# negative, it would cost the objects that look like it.
-_SURE, _SURE_WEIGHT = 0.5, 0.2
 
 
 def detection_loss(maps: Tensor, targets: Tensor) -> Tensor:
     """Summed over the windows, as a classifier's loss is over its chips."""
     logits, peaks, known = maps[:, 0], targets[:, 0], targets[:, -1]
-    around = partial(max_pool2d, kernel_size=5, stride=1, padding=2)
-    unlabelled = (logits.detach().sigmoid() > _SURE) & (around(peaks) < 0.05)
-    known = known * (1 - (1 - _SURE_WEIGHT) * around(unlabelled.float()))
     found, wanted = logits.sigmoid() * known, peaks * known
     entropy = binary_cross_entropy_with_logits(logits, peaks, known, reduction="sum")
     # Dice weighs a few false cells against the objects, where entropy sees only empty ground.
@@ -186,10 +180,9 @@ class DetectorTrainer(Trainer):
             ground, scores = self.grounds[number], sigmoid(found.logits)
             doubts = np.ones(len(ground.middles))
             doubts[owners[owners >= 0]] -= scores[owners >= 0]
-            wrong = (owners < 0) & (scores < _SURE)
             for rows, places, weights, kind in (
                 (missed, ground.middles[objects], doubts[objects], 1),
-                (false, found.middles[wrong] * ground.factors, scores[wrong], 0),
+                (false, found.middles[owners < 0] * ground.factors, scores[owners < 0], 0),
             ):
                 rows.append(
                     np.column_stack(np.broadcast_arrays(number, *places.T, weights**0.5, kind))

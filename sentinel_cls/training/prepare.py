@@ -42,17 +42,14 @@ _DETECTORS, _MANY_OBJECTS = 3, 1000
 
 def member_folds(config: Config, cache: Cache, is_trial: bool) -> list[Cache]:
     """The split of each network to train. A detector of few objects is an ensemble unasked: three
-    short trainings find more than one long one, and their folds together set the threshold."""
+    short trainings find more than one long one, and every object helps to set the threshold."""
     if asked := config.train.ensemble:
         return [with_fold(cache, (k, asked)) for k in range(asked)] if asked > 1 else [cache]
     if not is_trial and 0 < len(_training_objects(config, cache)) < _MANY_OBJECTS:
-        # Smaller folds leave each member more to learn from. With no test set they must cover
-        # all ground, since the report then scores them.
-        for count in (2 * _DETECTORS, _DETECTORS) if len(cache.indices("test")) else (_DETECTORS,):
-            with suppress(LabelError):  # too few scenes or blocks to divide
-                folds = [with_fold(cache, (k, count)) for k in range(_DETECTORS)]
-                if all(len(_training_objects(config, fold)) for fold in folds):
-                    return folds
+        with suppress(LabelError):  # too few scenes or blocks to divide
+            folds = [with_fold(cache, (k, _DETECTORS)) for k in range(_DETECTORS)]
+            if all(len(_training_objects(config, fold)) for fold in folds):
+                return folds
     return [cache]
 
 

@@ -14,9 +14,8 @@ from sentinel_cls.errors import ConfigError
 from sentinel_cls.geo.grid import Window
 from sentinel_cls.labels.samples import SceneLabels
 from sentinel_cls.model.model import load_model
-from sentinel_cls.training.detection import detection_loss, matches, scan_ground
+from sentinel_cls.training.detection import matches, scan_ground
 from sentinel_cls.training.loop import Trainer
-from sentinel_cls.training.prepare import member_folds
 from sentinel_cls.training.windows import WindowBatches, WindowSampler, grounds_of
 from tests import make
 
@@ -104,28 +103,6 @@ def test_false_detections_are_drawn_again(empty, tmp_path):
     grounds = grounds_of(empty.cache(tmp_path / "d", NEGATIVE), make.FOUR)
     plan = WindowSampler(grounds, 100, 5, 0, [[0, 7.25, 9.25, 1, 0]]).epoch(1)
     assert (plan[..., 1] == 7.25).mean() == pytest.approx(0.4, abs=0.06)
-
-
-def test_a_sure_detection_counts_less_only_where_no_label_is_near():
-    maps, targets = torch.full((1, 4, 32, 32), -6.0), torch.zeros(1, 5, 32, 32)
-    targets[0, -1], targets[0, 0, 4, 4] = 1, 1
-    beside, unsure, sure = (4, 6), (16, 16), (26, 26)
-    for place, logit in ((beside, 0.01), (unsure, -0.01), (sure, 0.01)):
-        maps[0, 0][place] = logit
-    detection_loss(maps.requires_grad_(), targets).backward()
-    push = maps.grad[0, 0]
-    assert 0 < push[sure] < 0.25 * push[unsure] and push[beside] > 0.9 * push[unsure]
-
-
-@pytest.mark.parametrize(("test", "validated"), [(0.2, 0.5), (0, 1)])
-def test_three_detectors_hold_out_half_the_ground_or_all_if_it_is_scored(
-    empty, tmp_path, test, validated
-):
-    make.harbours(tmp_path / "d", 8)
-    cache = empty.cache(tmp_path / "d", NEGATIVE | {"split.test": test})
-    rows = [fold.indices("val") for fold in member_folds(empty.config(), cache, False)]
-    share = len(np.unique(np.concatenate(rows))) / len(cache.indices("train", "val"))
-    assert len(rows) == 3 and share == pytest.approx(validated, abs=0.15)
 
 
 def test_a_final_ensemble_of_detectors_scores_its_map_out_of_fold(project, tmp_path, monkeypatch):

@@ -1,6 +1,9 @@
 """Runs a model file: chips of the model's own size and bands -> probabilities."""
 
 import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -43,7 +46,7 @@ class OnnxBackend:
     """An exported model."""
 
     def __init__(self, path: Path, device: str) -> None:
-        content = path.read_bytes()
+        self._content = content = path.read_bytes()
         try:
             self.session = onnx_session(content, device)
         except Exception as error:  # ONNX Runtime's errors share no base class
@@ -63,12 +66,30 @@ class OnnxBackend:
     def maps(self, images: np.ndarray) -> np.ndarray:
         return self.session.run(["maps"], {"reflectance": images})[0]
 
+    def score_batches(
+        self, cut: Callable[[np.ndarray], np.ndarray], batches: Iterable[np.ndarray]
+    ) -> np.ndarray:
+        """Each core cuts and scores batches of its own: a small network's layers divide badly."""
+        session = self.session if _CUDA in self.session.get_providers() else self._on_one_core
 
-def onnx_session(model: bytes, device: str = "cpu") -> "onnxruntime.InferenceSession":
+        def score(batch: np.ndarray) -> np.ndarray:
+            return session.run(None, {"reflectance": cut(batch)})[0]
+
+        with ThreadPoolExecutor(cores_per_process()) as pool:
+            return np.concatenate(list(pool.map(score, batches)))
+
+    @cached_property
+    def _on_one_core(self) -> "onnxruntime.InferenceSession":
+        return onnx_session(self._content, threads=1)
+
+
+def onnx_session(
+    model: bytes, device: str = "cpu", threads: int | None = None
+) -> "onnxruntime.InferenceSession":
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = cores_per_process()
+    options.intra_op_num_threads = threads or cores_per_process()
     options.log_severity_level = 4
     # Idle threads would spin, and starve the thread that decodes the next chips.
     options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from sentinel_cls.geo.grid import Window, pixels_across
 from sentinel_cls.imagery import pixels
 from sentinel_cls.imagery.notes import Note
 from sentinel_cls.imagery.scene import Scene
-from sentinel_cls.inference.backends import Predictor
+from sentinel_cls.inference.backends import OnnxBackend, Predictor
 from sentinel_cls.inference.drift import brightness_drift
 from sentinel_cls.inference.windows import WindowGrid
 from sentinel_cls.model.peaks import CELL, Candidates
@@ -190,6 +191,8 @@ class Scan:
             side = self.windows.rows.chip, self.windows.columns.chip
             return backend.score_windows(values, corners, side)
         batches = np.array_split(corners, math.ceil(len(corners) / self.model.batch_size))
+        if isinstance(backend, OnnxBackend):
+            return backend.score_batches(partial(self._chips, values), batches)
         return np.concatenate([backend(self._chips(values, batch)) for batch in batches])
 
     def _chips(self, values: np.ndarray, corners: np.ndarray) -> np.ndarray:

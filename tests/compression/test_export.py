@@ -47,6 +47,12 @@ def test_fp32_agrees_with_pytorch_at_any_size(finished, count, shape):
     np.testing.assert_allclose(alone, expected, atol=2e-4)
 
 
+def test_batches_scored_side_by_side_keep_their_order(finished):
+    chips, backend = batch(20), sentinel_cls.load(finished.variants["fp32"].path).backend
+    scores = backend.score_batches(chips.__getitem__, np.split(np.arange(20), [14, 15, 17]))
+    np.testing.assert_allclose(scores, backend(chips), atol=1e-5)
+
+
 def test_variants_are_smaller_and_still_right(finished):
     size = {name: variant.bytes for name, variant in finished.variants.items()}
     assert size["int8"] < 0.3 * size["fp32"] and size["pruned"] < 0.4 * size["fp32"]
